@@ -1,0 +1,156 @@
+"""Everything that waits, in a blocking form and an asyncio form.
+
+The rest of the package is coroutines that wait only through a port. With the blocking port they
+never suspend, so `drive` runs them to the end on the caller's thread, inside a running loop too.
+"""
+
+import asyncio
+import select
+import socket
+import ssl
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from inspect import isawaitable
+from math import inf
+from typing import Any, Final, TypeVar
+
+from resilience.core.clock import Clock
+from resilience.core.watch import Watch, current_watch
+
+T = TypeVar("T")
+
+END: Final = object()
+"""What `Port.next` gives when an iterator is used up."""
+
+_READ_SIZE = 65536
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that waits only through the blocking port."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    coroutine.close()
+    raise RuntimeError(
+        "A layer awaited something that needs an event loop during a synchronous call. "
+        "Wait with `await call.sleep(seconds)`, which suits both kinds of call."
+    )
+
+
+class Port:
+    """The blocking port."""
+
+    is_async = False
+
+    async def result(self, value: Any) -> Any:
+        """The outcome of calling something that may be a coroutine function."""
+        return await value if isawaitable(value) else value
+
+    async def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Call out to a provider, within the watch's time."""
+        token = current_watch.set(watch)
+        watch.waiting = True
+        try:
+            return function(argument)
+        finally:
+            watch.waiting = False
+            current_watch.reset(token)
+
+    def next(self, iterator: Any) -> Any:
+        return next(iterator, END)
+
+    async def sleep(self, clock: Clock, seconds: float) -> None:
+        clock.sleep(seconds)
+
+    async def wait(self, future: "Future[None]", seconds: float) -> None:
+        """Wait until another thread or task completes the future, or the time is up."""
+        wait([future], seconds)
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        """Run something slow without holding up an event loop."""
+        return function()
+
+    async def send(self, sock: socket.socket, data: bytes, timeout: float) -> None:
+        if sock.gettimeout() != timeout:
+            sock.settimeout(timeout)
+        sock.sendall(data)
+
+    async def receive(self, sock: socket.socket, timeout: float) -> bytes:
+        return sock.recv(_READ_SIZE)
+
+
+class AsyncioPort(Port):
+    """The asyncio port."""
+
+    is_async = True
+
+    async def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
+        token = current_watch.set(watch)
+        watch.waiting = True
+        try:
+            if watch.due == inf:
+                return await function(argument)
+            return await watch.cancel_when_due(function(argument))
+        finally:
+            watch.waiting = False
+            # A task that is destroyed while pending is unwound in some other context.
+            if current_watch.get() is watch:
+                current_watch.reset(token)
+
+    def next(self, iterator: Any) -> Any:
+        return anext(iterator, END)
+
+    async def sleep(self, clock: Clock, seconds: float) -> None:
+        await clock.asleep(seconds)
+
+    async def wait(self, future: "Future[None]", seconds: float) -> None:
+        await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        return await asyncio.to_thread(function)
+
+    async def send(self, sock: socket.socket, data: bytes, timeout: float) -> None:
+        if sock.gettimeout() != 0:
+            sock.setblocking(False)
+        while True:
+            with suppress(*_WOULD_BLOCK):
+                data = data[sock.send(data) :]
+            if not data:
+                return
+            await self._ready(sock, timeout, writing=True)
+
+    async def receive(self, sock: socket.socket, timeout: float) -> bytes:
+        while True:
+            await self._ready(sock, timeout, writing=False)
+            with suppress(*_WOULD_BLOCK):
+                return sock.recv(_READ_SIZE)
+
+    async def _ready(self, sock: socket.socket, timeout: float, *, writing: bool) -> None:
+        loop, descriptor = asyncio.get_running_loop(), sock.fileno()
+        ready: asyncio.Future[bool] = loop.create_future()
+        try:
+            (loop.add_writer if writing else loop.add_reader)(descriptor, _resolve, ready, True)
+        except NotImplementedError:  # Windows' default loop cannot watch a socket.
+            sockets = ([], [sock]) if writing else ([sock], [])
+            in_time = any(await asyncio.to_thread(select.select, *sockets, [], timeout))
+        else:
+            timer = loop.call_later(timeout, _resolve, ready, False)
+            try:
+                in_time = await ready
+            finally:
+                timer.cancel()
+                (loop.remove_writer if writing else loop.remove_reader)(descriptor)
+        if not in_time:
+            raise TimeoutError("timed out")
+
+
+def _resolve(future: "asyncio.Future[bool]", value: bool) -> None:
+    if not future.done():
+        future.set_result(value)
+
+
+BLOCKING: Final = Port()
+ASYNCIO: Final = AsyncioPort()

@@ -1,0 +1,123 @@
+"""Background threads, and what a process must do when it forks or exits."""
+
+import atexit
+import logging
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Protocol
+
+log = logging.getLogger("resilience")
+
+_LINGER = 10.0
+"""Seconds that a thread with nothing to do waits for more before it ends."""
+
+
+class Forkable(Protocol):
+    def start_afresh(self) -> None:
+        """Forget the locks, connections and queued work that belong to the parent process."""
+
+
+_forkables: "weakref.WeakValueDictionary[int, Forkable]" = weakref.WeakValueDictionary()
+_exit_jobs: list[Callable[[], None]] = []
+_exit_hooked_in: set[int] = set()
+
+
+def renew_after_fork(owner: Forkable) -> None:
+    """Call `owner.start_afresh()` now, and again in every child that this process forks."""
+    owner.start_afresh()
+    _forkables[id(owner)] = owner
+
+
+def _after_fork() -> None:
+    for owner in list(_forkables.values()):
+        owner.start_afresh()
+
+
+def at_exit(job: Callable[[], None]) -> None:
+    """Run a job when this process ends, even as a multiprocessing child, which skips `atexit`."""
+    _exit_jobs.append(job)
+
+
+def _run_exit_jobs() -> None:
+    for job in _exit_jobs:
+        job()
+
+
+def _hook_child_exit() -> None:
+    # A child drops the finalizers that it inherits, so this is done on first use, not at fork.
+    util = sys.modules.get("multiprocessing.util")
+    if util is not None and os.getpid() not in _exit_hooked_in:
+        _exit_hooked_in.add(os.getpid())
+        util.Finalize(None, _run_exit_jobs, exitpriority=0)
+
+
+def may_work_in_background() -> bool:
+    """False where work that is left for later may never be done."""
+    # `with multiprocessing.Pool()` kills its workers as soon as their last result is in.
+    process = sys.modules.get("multiprocessing.process")
+    return process is None or "PoolWorker" not in process.current_process().name
+
+
+class Worker:
+    """Runs `step` on a thread of its own, for as long as it has work.
+
+    `step` gives the seconds until it should run again, or None to wait for `wake`.
+    """
+
+    def __init__(self, name: str, step: Callable[[], float | None]) -> None:
+        self._name = f"resilience-{name}"
+        self._step = step
+        renew_after_fork(self)
+
+    def start_afresh(self) -> None:
+        self._signals: SimpleQueue[None] = SimpleQueue()
+        self._lock = threading.RLock()
+        self._thread: threading.Thread | None = None
+        self._stopping = False
+
+    def wake(self) -> None:
+        """Run a step now. Safe in a finalizer."""
+        self._signals.put(None)
+        with self._lock:
+            if self._thread is None:
+                _hook_child_exit()
+                self._stopping = False
+                self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+                with suppress(RuntimeError):  # at exit, where the exit jobs do the work instead
+                    self._thread.start()
+
+    def stop(self, timeout: float) -> None:
+        """End the thread after its current step. A later `wake` starts another."""
+        thread = self._thread
+        if thread is not None and thread.is_alive() and thread is not threading.current_thread():
+            self._stopping = True
+            self._signals.put(None)
+            thread.join(timeout)
+
+    def _run(self) -> None:
+        delay: float | None = None
+        while True:
+            woken = False
+            with suppress(Empty):
+                self._signals.get(timeout=_LINGER if delay is None else delay)
+                woken = True
+            if self._stopping or (delay is None and not woken):
+                with self._lock:
+                    if self._stopping or self._signals.empty():
+                        self._thread = None
+                        return
+            try:
+                delay = self._step()
+            except Exception:
+                log.exception("%s failed, and will try again.", self._name)
+                delay = 1.0
+
+
+atexit.register(_run_exit_jobs)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

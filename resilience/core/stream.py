@@ -1,0 +1,187 @@
+"""A streamed reply that settles its attempt exactly once, however it ends.
+
+It is an object rather than an async generator, because a running event loop adopts any async
+generator, one that is driven synchronously too, and may end it early with no error.
+"""
+
+import asyncio
+import logging
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine
+from math import inf
+from time import monotonic
+from typing import Any, Protocol, Self
+
+from resilience.core.call import Call
+from resilience.core.format import CONTENT, HIDDEN, StreamReader
+from resilience.core.port import END, drive
+from resilience.core.records import CallRecord
+from resilience.core.route import Source
+from resilience.core.watch import Watch
+
+log = logging.getLogger("resilience")
+
+MAX_BUFFERED = 1000
+"""A stream that has sent this much metadata is handed to the caller, content or not."""
+
+open_streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+_closing: set["asyncio.Task[None]"] = set()
+
+
+class StreamAttempt(Protocol):
+    """The attempt that a stream belongs to."""
+
+    call: Call
+    watch: Watch
+
+    def first_content(self) -> None: ...
+    def watch_next_chunk(self, silent_for: float) -> bool: ...
+    def end_stream(
+        self, reader: StreamReader, chunks: int, error: BaseException | None, closed: bool
+    ) -> BaseException | None: ...
+    def defer(self, job: Callable[[], None]) -> None: ...
+    async def settle_now(self) -> None: ...
+
+
+class Stream:
+    """Iterate it as the call was made: with `for` after a sync call, `async for` after an async."""
+
+    _over = True
+
+    def __init__(self, attempt: StreamAttempt, source: Source, reader: StreamReader) -> None:
+        self.record: CallRecord = attempt.call.record
+        self._attempt = attempt
+        self._port = attempt.call.port
+        self._loop = asyncio.get_running_loop() if self._port.is_async else None
+        self._iterator, self._close_source = source
+        self._reader = reader
+        self._ready: deque[Any] = deque()
+        self._chunks = 0
+        self._silent_for = 0.0
+        self._over = False
+        open_streams.add(self)
+
+    async def open(self) -> None:
+        """Read up to the first content, so that a failure before it can be retried."""
+        while not self._chunks and len(self._ready) < MAX_BUFFERED:
+            chunk = await self._read(self._port.next, opening=True)
+            if chunk is END:
+                return
+            self._ready.append(chunk)
+        self._attempt.first_content()
+
+    async def pull(self, step: Callable[[Any], Any] | None = None) -> Any:
+        """The next chunk, or END. `step` takes it from the source, in place of `next`."""
+        if self._ready:
+            return self._ready.popleft()
+        return END if self._over else await self._read(step or self._port.next, opening=False)
+
+    async def _read(self, step: Callable[[Any], Any], opening: bool) -> Any:
+        attempt, reader = self._attempt, self._reader
+        while True:
+            began = monotonic() if attempt.call.idle_timeout != inf else 0.0
+            try:
+                if not opening and not attempt.watch_next_chunk(self._silent_for):
+                    raise TimeoutError
+                chunk = await self._port.watched(attempt.watch, step, self._iterator)
+            except BaseException as error:
+                return await self._end(error, closed=False)
+            if chunk is END or self._over:
+                return await self._end(None, closed=False)
+            kind = reader.feed(chunk)
+            if kind == CONTENT:
+                self._chunks += 1
+                self._silent_for = 0.0
+            elif began:
+                self._silent_for += monotonic() - began
+            if opening and reader.error is not None:
+                return await self._end(None, closed=False)
+            if kind != HIDDEN:
+                return chunk
+
+    async def _end(self, error: BaseException | None, closed: bool) -> Any:
+        if not self._over:
+            self._over = True
+            # The settlement is queued before anything is awaited, so no cancellation can lose it.
+            error = self._attempt.end_stream(self._reader, self._chunks, error, closed)
+            await _close(self._attempt, self._close_source)
+            if error is None or isinstance(error, Exception):
+                await self._attempt.settle_now()
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error
+        return END
+
+    async def aclose(self) -> None:
+        self._ready.clear()
+        await self._end(None, closed=True)
+
+    def close(self) -> Any:
+        """End the stream early. After an async call, await the result."""
+        return self.aclose() if self._port.is_async else drive(self.aclose())
+
+    def abandon(self) -> None:
+        """End the stream without waiting or locking, as the garbage collector requires."""
+        if self._over:
+            return
+        self._over = True
+        attempt, reader, chunks = self._attempt, self._reader, self._chunks
+        close_source, loop = self._close_source, self._loop
+
+        def end() -> None:
+            attempt.end_stream(reader, chunks, None, True)
+            if loop is None:
+                drive(_close(attempt, close_source))
+            elif not loop.is_closed():
+                loop.call_soon_threadsafe(lambda: _start(_close(attempt, close_source)))
+
+        attempt.defer(end)
+
+    __del__ = abandon
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        chunk = drive(self.pull())
+        if chunk is END:
+            raise StopIteration
+        return chunk
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        chunk = await self.pull()
+        if chunk is END:
+            raise StopAsyncIteration
+        return chunk
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+async def _close(attempt: StreamAttempt, close_source: Callable[[], Any]) -> None:
+    attempt.watch.stop()
+    try:
+        await attempt.call.port.result(close_source())
+    except Exception as error:
+        log.warning("Closing a stream raised %s.", type(error).__name__)
+
+
+def _start(coroutine: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(coroutine)
+    _closing.add(task)
+    task.add_done_callback(_closing.discard)
