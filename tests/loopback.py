@@ -26,6 +26,7 @@ def clean_environment():
         del os.environ[name]
     os.environ.update(
         LITELLM_LOCAL_MODEL_COST_MAP="True",
+        LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
         LITELLM_MODE="PRODUCTION",  # or it would load a developer's .env
         AWS_EC2_METADATA_DISABLED="true",
         OPENAI_AGENTS_DISABLE_TRACING="1",

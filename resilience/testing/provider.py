@@ -122,8 +122,13 @@ class FakeProvider(Endpoints):
             step = self._script.take(request.model)
             self._serial += 1
             id = f"req_{self._serial}"
-        reply = step if isinstance(step, Reply) else step(request)
-        exchange = Exchange(id, request, protocol, reply)
+        try:
+            reply = step if isinstance(step, Reply) else step(request)
+            exchange = Exchange(id, request, protocol, reply)
+        except Exception as error:
+            # A 400 is never retried, so a mistake in the script or the request reaches the test.
+            message = f"The fake provider could not make its reply: {error!r}"
+            exchange = Exchange(id, request, None, Reply(status=400, error_message=message))
         self._note(request)
         try:
             last_bytes = exchange.play(connection)

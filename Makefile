@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PYTHON
+
+.PHONY: demo test lint bench soak servers constraints
+
+demo: $(VENV)/.runtime
+	@$(BIN)/resilience demo
+
+test: servers lint
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench soak: $(VENV)/.dev
+	@.ci/install redis
+	$(BIN)/python -m tests.$@ $(ARGS)
+
+servers:
+	@.ci/install redis postgres prometheus chromium
+
+# Pins the versions that the environment holds now.
+constraints: $(VENV)/.dev
+	$(BIN)/uv pip freeze --quiet --python $(BIN)/python --exclude-editable \
+		--exclude pip --exclude setuptools > constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12"; exit 1; }
+	@.ci/install venv
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+# Both only add to the environment, so neither undoes the other.
+$(VENV)/.dev: EXTRAS := [dev]
+$(VENV)/.runtime $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt -e '.$(EXTRAS)'
+	@touch $@
