@@ -123,7 +123,7 @@ def _price_above(start: int, price: object) -> Decimal:
 
 
 def find(provider: str, model: str) -> Listing | None:
-    """The model as `provider` sells it or, if the catalogue knows no such seller, as its maker does."""
+    """The model as `provider` sells it or, for an unknown seller, as its maker does."""
     providers = snapshot().providers
     if not _seller(provider):
         provider = prefix_of(model) or provider_at(f"https://{provider}/") or provider

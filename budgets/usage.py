@@ -23,7 +23,7 @@ class Usage:
     cost: Decimal | None = None
     """USD, when the provider or the user states it. It wins over our own pricing."""
     service_tier: str | None = None
-    """Such as "flex", "priority", "fast" or "batch". A tier with no price of its own is standard."""
+    """Such as "flex", "priority", "fast" or "batch". One that has no price is standard."""
     region: str | None = None
     """Where the model had to run. Anthropic charges more for "us"."""
     long_cache_write_tokens: int = 0
