@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    import anthropic
-    import openai
-    from google import genai
+    from anthropic import Anthropic, AsyncAnthropic
+    from google.genai import Client
+    from openai import AsyncOpenAI, OpenAI
 
 _KEY = "fake-key"
 _REGION = "us-east-1"
@@ -40,6 +40,7 @@ class Endpoints:
             "ANTHROPIC_BEDROCK_BASE_URL": self.url,
             "ANTHROPIC_VERTEX_BASE_URL": self.url,
             "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GOOGLE_VERTEX_BASE_URL": self.url,
             "GEMINI_API_BASE": f"{self.url}/v1beta",
             "GEMINI_API_KEY": _KEY,
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.url,
@@ -50,27 +51,27 @@ class Endpoints:
             "AWS_REGION": _REGION,
         }
 
-    def openai(self, **options: Any) -> "openai.OpenAI":
+    def openai(self, **options: Any) -> "OpenAI":
         from openai import OpenAI
 
         return OpenAI(**_keyed(self.openai_url, options))
 
-    def async_openai(self, **options: Any) -> "openai.AsyncOpenAI":
+    def async_openai(self, **options: Any) -> "AsyncOpenAI":
         from openai import AsyncOpenAI
 
         return AsyncOpenAI(**_keyed(self.openai_url, options))
 
-    def anthropic(self, **options: Any) -> "anthropic.Anthropic":
+    def anthropic(self, **options: Any) -> "Anthropic":
         from anthropic import Anthropic
 
         return Anthropic(**_keyed(self.url, options))
 
-    def async_anthropic(self, **options: Any) -> "anthropic.AsyncAnthropic":
+    def async_anthropic(self, **options: Any) -> "AsyncAnthropic":
         from anthropic import AsyncAnthropic
 
         return AsyncAnthropic(**_keyed(self.url, options))
 
-    def google(self, **http_options: Any) -> "genai.Client":
+    def google(self, **http_options: Any) -> "Client":
         """Its async form is `.aio`."""
         from google.genai import Client, types
 

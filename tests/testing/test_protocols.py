@@ -21,9 +21,8 @@ FINISH = {
     "gemini": ("STOP", "MAX_TOKENS"),
     "bedrock": ("end_turn", "max_tokens"),
 }
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:deprecated:DeprecationWarning"
-)  # legacy completions
+# The SDK warns of legacy completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
 

@@ -50,7 +50,7 @@ class Messages(Protocol):
         }
 
     def start(self, answer: Answer) -> bytes:
-        message = self.whole(answer) | {"content": [], "stop_reason": None}
+        message: Json = self.whole(answer) | {"content": [], "stop_reason": None}
         if "usage" in message:
             message["usage"] |= {"output_tokens": min(1, answer.usage.output_tokens)}
         return self.event("message_start", message=message)
