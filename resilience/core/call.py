@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from math import inf
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from budgets.prices import Prices
 from resilience.core.clock import Clock
@@ -19,6 +19,10 @@ from resilience.core.format import Request
 from resilience.core.port import Port
 from resilience.core.records import AttemptRecord, CallRecord
 from resilience.core.route import Route, Target
+
+if TYPE_CHECKING:
+    from resilience.engine.function_attempt import FunctionAttempt
+    from resilience.engine.runs import Run
 
 _OWN_KINDS: dict[type, str] = {
     DeadlineExceededError: "deadline",
@@ -42,13 +46,22 @@ class Progress:
     waited = 0.0
     """Seconds slept since the last attempt."""
     admitted_models: tuple[str, ...] = ()
-    open_stream = False
-    """The call ends when its stream does, not when it returns."""
-    on_stream_end: Callable[[BaseException | None], None] | None = None
+    superseded = False
+    """The call is a function's, and requests were seen inside it."""
+    latest_inner: CallRecord | None = None
+    open = 1
+    """The call itself and its streams: it ends when the last of them does."""
 
-    def forget_errors(self) -> None:
-        """An error's traceback leads back here, and that cycle would keep requests in memory."""
-        self.error = self.provider_error = self.first_refusal = self.given_up = None
+    def __init__(self, on_end: "Callable[[Progress, BaseException | None], None]") -> None:
+        self._on_end = on_end
+
+    def part_ended(self, error: BaseException | None) -> None:
+        self.open -= 1
+        if not self.open:
+            self._on_end(self, error)
+            # An error's traceback leads back here, and that cycle would keep requests in memory.
+            if self.error is not None:
+                self.error = self.provider_error = self.first_refusal = self.given_up = None
 
 
 class Call:
@@ -65,6 +78,9 @@ class Call:
     tried: frozenset[str] = frozenset()
     """Models that an outer Fallback has been through."""
     estimate: Any = None
+    runs: "tuple[Run, ...]" = ()
+    outer: "FunctionAttempt | None" = None
+    """The decorated function that this call is made in."""
 
     record: CallRecord
     progress: Progress
@@ -106,6 +122,8 @@ class Call:
         for cause in causes(error):
             if isinstance(cause, RefusedError):
                 return Failure("capped" if cause.reason == "capped" else f"refused_{cause.gate}")
+            if isinstance(cause, DeadlineExceededError):
+                return Failure("deadline" if cause.limit == "total" else "timeout")
             if type(cause) in _OWN_KINDS:
                 return Failure(_OWN_KINDS[type(cause)])
             if cause.__cause__ is None:
@@ -115,18 +133,23 @@ class Call:
     def note_failure(self, attempt: AttemptRecord, error: BaseException, failure: Failure) -> None:
         progress = self.progress
         progress.error, progress.failure = error, failure
-        attempt.error_class, attempt.error_kind = type(error).__name__, failure.kind
-        attempt.http_status = failure.status
-        attempt.request_id = failure.request_id or attempt.request_id
-        attempt.error = describe(error, failure)
-        if failure.kind.startswith("refused_"):
-            attempt.short_circuited_by = failure.kind.removeprefix("refused_")
+        mark_failed(attempt, error, failure)
+        if attempt.short_circuited:
             progress.first_refusal = progress.first_refusal or error
         else:
             progress.provider_error = error
 
     def __repr__(self) -> str:
         return f"<Call {self.model}>"
+
+
+def mark_failed(attempt: AttemptRecord, error: BaseException, failure: Failure) -> None:
+    attempt.error_class, attempt.error_kind = type(error).__name__, failure.kind
+    attempt.http_status = failure.status
+    attempt.request_id = failure.request_id or attempt.request_id
+    attempt.error = describe(error, failure)
+    if failure.kind.startswith("refused_"):
+        attempt.short_circuited_by = failure.kind.removeprefix("refused_")
 
 
 def describe(error: BaseException, failure: Failure) -> str:

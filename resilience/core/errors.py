@@ -71,6 +71,9 @@ class UnsuitableTargetError(ResilienceError):
 class StoreUnavailableError(ResilienceError):
     """The store cannot be reached or written."""
 
+    worth_repeating = False
+    """A held connection turned out to be closed, and a new one may well work."""
+
 
 class RefusedError(ResilienceError):
     """A gate refused the attempt. Nothing was sent, and nothing was consumed."""

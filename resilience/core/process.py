@@ -38,9 +38,10 @@ def _after_fork() -> None:
         owner.start_afresh()
 
 
-def at_exit(job: Callable[[], None]) -> None:
+def at_exit(job: Callable[[], None]) -> Callable[[], None]:
     """Run a job when this process ends, even as a multiprocessing child, which skips `atexit`."""
     _exit_jobs.append(job)
+    return job
 
 
 def _run_exit_jobs() -> None:

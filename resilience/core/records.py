@@ -227,7 +227,13 @@ class CallRecord(Span):
 class RunRecord(Span):
     """One `stack.run` block."""
 
-    FIELDS = ("id", "name", "status", "max_cost", "labels", "parent_id", "root_id", "depth")
+    FIELDS = (
+        *("id", "run_id", "name", "status", "max_cost", "labels", "metadata", "parent_id"),
+        *("root_id", "depth"),
+    )
+
+    run_id: str
+    """The id by which workers share the run's ceiling."""
 
     def __init__(
         self, name: str, labels: Mapping[str, str], max_cost: Decimal | None, started: float

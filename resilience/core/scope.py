@@ -10,7 +10,7 @@ from budgets.labels import MAX_LABELS, label_name, label_value
 from resilience.core.records import Span
 
 if TYPE_CHECKING:
-    from resilience.engine.attempt import Attempt
+    from resilience.engine.function_attempt import FunctionAttempt
     from resilience.engine.runs import Run
     from resilience.engine.setup import Setup
 
@@ -26,7 +26,7 @@ class Scope:
     """The stacks that every request made here goes through, outermost first."""
     runs: "tuple[Run, ...]" = ()
     parent: Span | None = None
-    attempt: "Attempt | None" = None
+    attempt: "FunctionAttempt | None" = None
     """The innermost decorated function that is running."""
     estimate: Any = None
     deadline = inf

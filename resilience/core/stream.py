@@ -6,6 +6,7 @@ generator, one that is driven synchronously too, and may end it early with no er
 
 import asyncio
 import logging
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -25,7 +26,7 @@ log = logging.getLogger("resilience")
 MAX_BUFFERED = 1000
 """A stream that has sent this much metadata is handed to the caller, content or not."""
 
-open_streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+_open_streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
 _closing: set["asyncio.Task[None]"] = set()
 
 
@@ -34,6 +35,7 @@ class StreamAttempt(Protocol):
 
     call: Call
     watch: Watch
+    watched: Callable[[Watch, Callable[[Any], Any], Any], Coroutine[Any, Any, Any]]
 
     def first_content(self) -> None: ...
     def watch_next_chunk(self, silent_for: float) -> bool: ...
@@ -60,7 +62,7 @@ class Stream:
         self._chunks = 0
         self._silent_for = 0.0
         self._over = False
-        open_streams.add(self)
+        _open_streams.add(self)
 
     async def open(self) -> None:
         """Read up to the first content, so that a failure before it can be retried."""
@@ -84,12 +86,12 @@ class Stream:
             try:
                 if not opening and not attempt.watch_next_chunk(self._silent_for):
                     raise TimeoutError
-                chunk = await self._port.watched(attempt.watch, step, self._iterator)
+                chunk = await attempt.watched(attempt.watch, step, self._iterator)
             except BaseException as error:
                 return await self._end(error, closed=False)
             if chunk is END or self._over:
                 return await self._end(None, closed=False)
-            kind = reader.feed(chunk)
+            kind = self._feed(chunk)
             if kind == CONTENT:
                 self._chunks += 1
                 self._silent_for = 0.0
@@ -99,6 +101,9 @@ class Stream:
                 return await self._end(None, closed=False)
             if kind != HIDDEN:
                 return chunk
+
+    def _feed(self, chunk: Any) -> int:
+        return self._reader.feed(chunk)
 
     async def _end(self, error: BaseException | None, closed: bool) -> Any:
         if not self._over:
@@ -128,17 +133,16 @@ class Stream:
         if self._over:
             return
         self._over = True
-        attempt, reader, chunks = self._attempt, self._reader, self._chunks
-        close_source, loop = self._close_source, self._loop
+        attempt, close_source, loop = self._attempt, self._close_source, self._loop
+        attempt.end_stream(self._reader, self._chunks, None, True)
 
-        def end() -> None:
-            attempt.end_stream(reader, chunks, None, True)
+        def close() -> None:
             if loop is None:
                 drive(_close(attempt, close_source))
             elif not loop.is_closed():
                 loop.call_soon_threadsafe(lambda: _start(_close(attempt, close_source)))
 
-        attempt.defer(end)
+        attempt.defer(close)
 
     __del__ = abandon
 
@@ -171,6 +175,20 @@ class Stream:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def abandon_open_streams() -> None:
+    for stream in list(_open_streams):
+        stream.abandon()
+
+
+def _leave_to_parent() -> None:
+    for stream in list(_open_streams):
+        stream._over = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 async def _close(attempt: StreamAttempt, close_source: Callable[[], Any]) -> None:

@@ -1,0 +1,193 @@
+"""`Stack`: puts the parts together, and offers the ways in."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Never, Self, TypeVar, overload
+
+from budgets.money import Amount
+from budgets.options import Duration, OptionError, seconds, suggest
+from budgets.price import Price
+from budgets.tracker import BudgetTracker
+from budgets.usage import Usage
+from resilience.clients import litellm, registry
+from resilience.core.call import Layer
+from resilience.core.clock import Clock
+from resilience.core.port import ASYNCIO, BLOCKING, drive
+from resilience.core.scope import checked_labels, merged_labels
+from resilience.decorator import decorate
+from resilience.engine.runs import Run
+from resilience.engine.setup import Estimate, Settings, Setup
+from resilience.gates.breakers import Breakers
+
+F = TypeVar("F", bound=Callable[..., Any])
+Client = TypeVar("Client")
+
+
+class Stack:
+    """Layers and gates around LLM calls. The first listed is outermost.
+
+    Building one connects to nothing, so it can be done at import, before a server forks.
+    """
+
+    def __init__(
+        self,
+        *layers: Layer | object,
+        store: Any = None,
+        namespace: str | None = None,
+        prices: Mapping[str, Price | str] | None = None,
+        estimate: Estimate = None,
+        allowance: int | None = None,
+        history: Any = None,
+        sinks: Sequence[Any] = (),
+        alerts: Sequence[Any] = (),
+        store_timeout: Duration = 0.25,
+        lease: Duration = 30,
+        background: bool | None = None,
+        max_label_values: int = 100,
+        clock: Clock | None = None,
+        **unknown: Never,
+    ) -> None:
+        for name in unknown:
+            known = [each for each in Settings.__annotations__ if each != "layers"]
+            raise OptionError(f"Stack has no option {name!r}. {suggest(name, known)}")
+        self._setup = Setup(
+            Settings(
+                layers=layers,
+                store=store,
+                namespace=namespace,
+                prices=prices,
+                estimate=_checked_estimate(estimate),
+                allowance=None if allowance is None else _count(allowance, "allowance", 0),
+                history=history,
+                sinks=_listed(sinks, "sinks"),
+                alerts=_listed(alerts, "alerts"),
+                store_timeout=seconds(store_timeout, "store_timeout"),
+                lease=seconds(lease, "lease"),
+                background=background,
+                max_label_values=_count(max_label_values, "max_label_values", 1),
+                clock=clock or Clock(),
+            )
+        )
+
+    def wrap(self, client: Client, /, **labels: object) -> Client:
+        """A client of the same type whose model requests go through this stack."""
+        wrapped: Client = registry.wrap(client, (self._setup,), _labels(labels))
+        return wrapped
+
+    @overload
+    def __call__(self, function: F, /) -> F: ...
+
+    @overload
+    def __call__(
+        self, *, model: str | None = None, estimate: Estimate = None, **labels: object
+    ) -> Callable[[F], F]: ...
+
+    def __call__(
+        self,
+        function: Any = None,
+        /,
+        *,
+        model: str | None = None,
+        estimate: Estimate = None,
+        **labels: object,
+    ) -> Any:
+        """Decorate a function, as `@stack` or `@stack(model=..., estimate=..., **labels)`."""
+        if not isinstance(model, str | None):
+            raise OptionError(f"model must be a model's name, not {type(model).__name__}.")
+        options = (model, _checked_estimate(estimate), _labels(labels))
+
+        def decorator(function: Any) -> Any:
+            if isinstance(function, type) or not (
+                callable(function) or hasattr(function, "__func__")
+            ):
+                raise TypeError(
+                    f"@stack decorates functions, and was given a {type(function).__name__}. Use "
+                    "stack.wrap(client) for a client, and @stack(model=...) to name a model."
+                )
+            registry.install_hooks(self._setup.targets)
+            return decorate(function, self._setup, *options)
+
+        return decorator if function is None else decorator(function)
+
+    def run(
+        self,
+        name: str,
+        *,
+        max_cost: Amount | None = None,
+        timeout: Duration | None = None,
+        id: object = None,
+    ) -> Run:
+        """A ceiling and a deadline for all the calls in a `with` or `async with` block."""
+        registry.install_hooks(self._setup.targets)
+        return Run(self._setup, name, max_cost, timeout, id)
+
+    def completion(self, model: str, messages: Sequence[Any], **kwargs: Any) -> Any:
+        """`litellm.completion`, through this stack."""
+        return drive(litellm.completion((self._setup,), BLOCKING, model, messages, kwargs))
+
+    async def acompletion(self, model: str, messages: Sequence[Any], **kwargs: Any) -> Any:
+        return await litellm.completion((self._setup,), ASYNCIO, model, messages, kwargs)
+
+    def embedding(self, model: str, input: Any, **kwargs: Any) -> Any:
+        """`litellm.embedding`, through this stack."""
+        return drive(litellm.embedding((self._setup,), BLOCKING, model, input, kwargs))
+
+    async def aembedding(self, model: str, input: Any, **kwargs: Any) -> Any:
+        return await litellm.embedding((self._setup,), ASYNCIO, model, input, kwargs)
+
+    @property
+    def budgets(self) -> BudgetTracker:
+        return self._setup.budgets
+
+    @property
+    def breakers(self) -> Breakers:
+        return self._setup.breakers
+
+    def flush(self) -> None:
+        """Finish what waits in the background: settlements, sinks, history and alerts."""
+        self._setup.flush()
+
+    async def aflush(self) -> None:
+        await asyncio.to_thread(self.flush)
+
+    def close(self) -> None:
+        """Flush, then release threads and connections. A later call takes them up again."""
+        self._setup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        setup = self._setup
+        layers = [getattr(each, "__name__", type(each).__name__) for each in setup.settings.layers]
+        return f"<Stack {' > '.join(layers)} on {setup.namespace.place}>"
+
+
+def _labels(given: Mapping[str, object]) -> Mapping[str, str]:
+    return merged_labels({}, checked_labels(given))
+
+
+def _checked_estimate(estimate: object) -> Estimate:
+    if isinstance(estimate, Usage):
+        return estimate.checked()
+    if estimate is None or callable(estimate):
+        return estimate
+    raise OptionError(
+        "estimate must be a Usage, such as Usage(input_tokens=2000, output_tokens=500), or a "
+        f"function of the call that gives one, not {type(estimate).__name__}."
+    )
+
+
+def _count(value: object, name: str, least: int) -> int:
+    if type(value) is not int or value < least:
+        raise OptionError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return value
+
+
+def _listed(items: object, name: str) -> tuple[Any, ...]:
+    if not isinstance(items, list | tuple | None):
+        raise OptionError(f"{name} must be a list, as in {name}=[...].")
+    return tuple(items or ())

@@ -1,0 +1,158 @@
+"""The embedded store: the scripts that Redis runs, through lupa, each in one SQLite transaction."""
+
+import hashlib
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from resilience.core.clock import Clock
+from resilience.core.errors import StoreUnavailableError
+from resilience.core.port import Port
+from resilience.core.records import new_id
+from resilience.store.base import FORMAT_VERSION, Argument, Script, Store
+from resilience.store.commands import SCHEMA, Commands
+
+LOCK_PATIENCE = 10.0
+"""Seconds to wait for other processes' transactions."""
+
+# Redis's Lua writes %d with 64 bits. lupa's uses a C long, which has 32 on Windows.
+_RUNTIME = """
+local call, sha1hex = ...
+redis = { call = call, sha1hex = sha1hex }
+if string.format('%d', 2^40) ~= '1099511627776' then
+  local format = string.format
+  string.format = function(text, ...) return format((text:gsub('%%d', '%%.0f')), ...) end
+end
+return function(source)
+  local script = assert(loadstring(source))
+  return function(key, args) KEYS, ARGV = { key }, args return script() end
+end
+"""
+
+_REAL_TIME = Clock()
+_stores: "weakref.WeakSet[EmbeddedStore]" = weakref.WeakSet()
+_forking: "list[EmbeddedStore]" = []
+_fork_lock = threading.Lock()
+
+
+class EmbeddedStore(Store):
+    """In a file that all the processes on the host share or, with no path, in private memory."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self.name = f"sqlite:///{path}" if path else f"memory://{new_id()}"
+        self._lock = threading.Lock()
+        self._commands: Commands | None = None
+        self._scripts: dict[str, Any] = {}
+        with _fork_lock:
+            _stores.add(self)
+
+    async def run(self, port: Port, script: Script, key: str, args: Sequence[Argument]) -> Any:
+        # The wait for other processes is ours and not SQLite's, so that it never blocks a loop.
+        pause, give_up = 0.0002, None
+        while True:
+            try:
+                with self._lock:
+                    return self._transact(script, key, args)
+            except (sqlite3.Error, OSError) as error:
+                busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                give_up = give_up or time.monotonic() + LOCK_PATIENCE
+                if not busy or time.monotonic() > give_up:
+                    raise StoreUnavailableError(
+                        f"The store at {self._path} cannot be used: {error}. Make it writable, or "
+                        "choose another with store= or RESILIENCE_STORE."
+                    ) from None
+            await port.sleep(_REAL_TIME, pause)
+            pause = min(pause * 1.5, 0.004)
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._path and self._commands:
+            self._commands.db.close()
+            self._commands = None
+
+    def _transact(self, script: Script, key: str, args: Sequence[Argument]) -> Any:
+        commands = self._commands or self._connect()
+        function = self._scripts.get(script.sha)
+        if function is None:
+            function = self._scripts[script.sha] = self._load(script.source)
+        texts = [arg.decode() if isinstance(arg, bytes) else str(arg) for arg in args]
+        with commands.db:
+            commands.begin()
+            return _from_lua(function(key, self._lua.table_from(texts)))
+
+    def _connect(self) -> Commands:
+        from lupa.lua51 import LuaRuntime
+
+        if self._path:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Closing any handle on an existing file would drop this process's locks on it.
+            if not self._path.exists():
+                self._path.touch(mode=0o600)
+        db = sqlite3.connect(
+            self._path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _prepare(db)
+        except BaseException:
+            db.close()
+            raise
+        self._lua = LuaRuntime(register_eval=False, register_builtins=False)
+        self._commands = Commands(db, self._lua.table_from)
+        self._load = self._lua.execute(_RUNTIME, self._commands.call, _sha1hex)
+        self._scripts.clear()
+        return self._commands
+
+
+def _prepare(db: sqlite3.Connection) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION:
+        raise sqlite3.DatabaseError("a newer release of llm-resilience wrote it")
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = NORMAL")
+    if version == 0:
+        db.executescript(f"BEGIN IMMEDIATE; {SCHEMA} PRAGMA user_version={FORMAT_VERSION}; COMMIT;")
+
+
+def _sha1hex(text: str) -> str:
+    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
+
+
+def _from_lua(value: Any) -> Any:
+    """A script's result as Redis would reply with it."""
+    if value is None or value is False:
+        return None
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float):
+        return int(value)
+    return [_from_lua(value[index + 1]) for index in range(len(value))]
+
+
+def _before_fork() -> None:
+    # SQLite's locks do not survive a fork, and a child that inherits a connection believes they do.
+    _fork_lock.acquire()
+    _forking.extend(_stores)
+    for store in _forking:
+        store._lock.acquire()
+        store._disconnect()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop()._lock.release()
+    _fork_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
