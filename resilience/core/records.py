@@ -78,7 +78,7 @@ class AttemptRecord(Record):
     FIELDS = (
         *("model", "response_model", "provider", "endpoint", "wait_ms", "time_to_first_token_ms"),
         *("usage", "held", "cost", "cost_estimated", "unconfirmed", "finish_reason", "tool_calls"),
-        *("http_status", "request_id", "short_circuited", "short_circuited_by"),
+        *("http_status", "request_id", "short_circuited", "short_circuited_by", "degraded"),
     )
 
     response_model: str | None = None
@@ -91,6 +91,8 @@ class AttemptRecord(Record):
     """The input and output cost; None if the model has no price."""
     cost_estimated: bool = False
     outcome_unknown: bool = False
+    degraded: bool = False
+    """Local state admitted it, because the store was away."""
     finish_reason: FinishReason | None = None
     tool_calls: tuple[str, ...] = ()
     http_status: int | None = None

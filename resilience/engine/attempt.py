@@ -93,7 +93,7 @@ class Attempt:
             raise
         self._begin(asked)
         self.record.held_attos = permit.held
-        self._urgent = permit.probe
+        self.record.degraded, self._urgent = permit.degraded, permit.probe
         self._list()
 
     def _get_permit(self) -> Any:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Permit:
     provider = "unknown"
     held = 0
-    probe = False
+    probe = degraded = False
     lowered_cap = 0
     """The output cap that a budget put on the request, if it did."""
     listening: tuple[Breaker, ...] = ()
@@ -54,7 +54,10 @@ class Permit:
                     now = call.clock.time()
             self.tickets.append((admission, ticket))
             cap = ticket.grant
-            self.probe = self.probe or ticket.verdict[0] == "p"
+            if ticket.verdict[0] == "p":
+                self.probe = True
+            if ticket.standby is not None:
+                self.degraded = True
             if plan.listening:
                 self.listening += (*plan.listening,)
         if first:
