@@ -1,0 +1,1 @@
+"""The `resilience` command and the dashboard."""

@@ -1,0 +1,3 @@
+from resilience.ops.cli import main
+
+main()

@@ -1,0 +1,10 @@
+"""`resilience demo`."""
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def demo() -> None:
+    """Watch the real OpenAI SDK meet an outage and a budget. It needs no key and no Redis."""
