@@ -84,6 +84,8 @@ class AttemptRecord(Record):
     response_model: str | None = None
     wait_ms: float = 0.0
     """Backoff and queueing before the attempt."""
+    rate_limit_wait_ms: float = 0.0
+    """The part of `wait_ms` spent queueing at a rate limit."""
     time_to_first_token_ms: float | None = None
     usage: Usage | None = None
     held_attos: int = 0
@@ -161,6 +163,7 @@ class CallRecord(Span):
         *("depth", "attempts"),
     )
 
+    operation: Literal["chat", "embeddings"] = "chat"
     chosen_model: str | None = None
     """The model that answered."""
     used_fallback: bool = False
