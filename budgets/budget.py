@@ -80,14 +80,14 @@ class Budget(Gate):
         if unit == "calls" and {"model", "provider"} & {*self.labels, *self.only}:
             unit = "models"  # A call that falls back counts once for each model.
         assert isinstance(self.warn_at, tuple)
-        levels = ",".join(f"{level:.6g}" for level in (*self.warn_at, 1))
+        levels, kind = [f"{level:.6g}" for level in (*self.warn_at, 1)], self.enforcement[0]
         lines = []
         for ledger in self.ledgers():
             family, start, end = ledger.family(now)
             amount = getattr(self, ledger.period)
             limit = "-" if amount is None else to_units(self.unit, amount)
-            ends = "-" if end == inf else f"{end:.0f}"
-            options = f"{unit} {self.enforcement[0]} {limit} {start:.0f} {ends} {levels}"
+            period = int(start), 0 if end == inf else int(end)
+            options = (unit, kind, limit, f"{kind}{limit}", *period, levels[0], ",".join(levels))
             lines.append(Line("b", family, self.labels, options, self, ledger.hand_set, start, end))
         return lines
 

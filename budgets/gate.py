@@ -23,7 +23,7 @@ class Line:
     family: str
     """With the values of the `per` labels, this names the counter."""
     per: tuple[str, ...]
-    options: str
+    options: Sequence[object]
     gate: Any = None
     hand_set: str = "-"
     """Where to look for a limit that was set by hand."""

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from difflib import get_close_matches
-from typing import Annotated, Any, Self, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -16,10 +16,13 @@ def _seconds(value: object) -> object:
 
 
 Duration = float | timedelta
-"""How a duration is given. Once checked it is always a float: see `seconds`."""
-_SECONDS = BeforeValidator(_seconds), Field(allow_inf_nan=False, le=10**8)
-Wait = Annotated[float, Field(ge=0, strict=True), *_SECONDS]
-Period = Annotated[float, Field(gt=0, strict=True), *_SECONDS]
+
+if TYPE_CHECKING:
+    Wait = Period = Any  # An option takes any `Duration`, and holds a float.
+else:
+    _SECONDS = BeforeValidator(_seconds), Field(allow_inf_nan=False, le=10**8)
+    Wait = Annotated[float, Field(ge=0, strict=True), *_SECONDS]
+    Period = Annotated[float, Field(gt=0, strict=True), *_SECONDS]
 
 
 def seconds(value: object, name: str) -> float:
@@ -36,7 +39,6 @@ def suggest(name: str, known: list[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(known)}."
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True)
 class Options(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, arbitrary_types_allowed=True

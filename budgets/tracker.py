@@ -216,7 +216,7 @@ class BudgetTracker:
         most: int | None = None,
     ) -> list[BudgetStatus]:
         now = self._source.namespace.now()
-        entries = []
+        entries: list[BudgetStatus] = []
         for each in declared:
             steered = each.hard or not any(o.hard and o.ledger == each.ledger for o in declared)
             entries += self._entries(each, labels, now, action, most, steered)

@@ -1,0 +1,62 @@
+"""Timeouts, fallbacks, retries, breakers, rate limits and budgets around any LLM client."""
+
+from budgets import Budget, BudgetStatus, BudgetTracker, Forecast, Price, Usage
+from resilience.core.call import Call
+from resilience.core.errors import (
+    BudgetExceededError,
+    CircuitOpenError,
+    DeadlineExceededError,
+    MissingLabelError,
+    RateLimitExceededError,
+    RefusedError,
+    ResilienceError,
+    StoreUnavailableError,
+    StreamInterruptedError,
+    UnknownPriceError,
+)
+from resilience.core.records import AttemptRecord, CallRecord, last_call
+from resilience.core.route import Target
+from resilience.core.scope import context
+from resilience.decorator import report_usage
+from resilience.engine.runs import Run
+from resilience.gates.breaker import Breaker
+from resilience.gates.breakers import BreakerStatus
+from resilience.gates.rate_limit import RateLimit
+from resilience.middleware.fallback import Fallback
+from resilience.middleware.retry import Retry
+from resilience.middleware.timeout import Timeout
+from resilience.stack import Stack
+
+__all__ = [
+    "AttemptRecord",
+    "Breaker",
+    "BreakerStatus",
+    "Budget",
+    "BudgetExceededError",
+    "BudgetStatus",
+    "BudgetTracker",
+    "Call",
+    "CallRecord",
+    "CircuitOpenError",
+    "DeadlineExceededError",
+    "Fallback",
+    "Forecast",
+    "MissingLabelError",
+    "Price",
+    "RateLimit",
+    "RateLimitExceededError",
+    "RefusedError",
+    "ResilienceError",
+    "Retry",
+    "Run",
+    "Stack",
+    "StoreUnavailableError",
+    "StreamInterruptedError",
+    "Target",
+    "Timeout",
+    "UnknownPriceError",
+    "Usage",
+    "context",
+    "last_call",
+    "report_usage",
+]

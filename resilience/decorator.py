@@ -109,7 +109,7 @@ async def _open(scope: Scope, start: Callable[[], Coroutine[Any, Any, Any]]) -> 
 
 
 def _items(scope: Scope, start: Callable[[], Coroutine[Any, Any, Any]]) -> Generator[Any, Any, Any]:
-    return (yield from drive(_open(scope, start)))  # type: ignore[func-returns-value]
+    return (yield from drive(_open(scope, start)))
 
 
 async def _async_items(

@@ -79,7 +79,7 @@ class Stack:
 
     @overload
     def __call__(
-        self, *, model: str | None = None, estimate: Estimate = None, **labels: object
+        self, /, *, model: str | None = None, estimate: Estimate = None, **labels: object
     ) -> Callable[[F], F]: ...
 
     def __call__(

@@ -45,6 +45,8 @@ class Progress:
     """An error that an inner layer or stack has retried enough."""
     waited = 0.0
     """Seconds slept since the last attempt."""
+    queued = 0.0
+    """Seconds spent waiting at rate limits since the last attempt."""
     admitted_models: tuple[str, ...] = ()
     superseded = False
     """The call is a function's, and requests were seen inside it."""

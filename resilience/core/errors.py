@@ -38,7 +38,7 @@ class StreamInterruptedError(ResilienceError):
     @classmethod
     def also(cls, cause: Exception, message: str) -> Self:
         """An error that is of the cause's class too, so that handlers of either catch it."""
-        both = _interrupted_and(type(cause))
+        both = _interrupted_and(type(cause))  # type: ignore[arg-type]
         error: Self = both.__new__(both)
         error.__dict__.update(cause.__dict__)
         error.args = (message,)

@@ -134,8 +134,10 @@ class AsyncioPort(Port):
         try:
             (loop.add_writer if writing else loop.add_reader)(descriptor, _resolve, ready, True)
         except NotImplementedError:  # Windows' default loop cannot watch a socket.
-            sockets = ([], [sock]) if writing else ([sock], [])
-            in_time = any(await asyncio.to_thread(select.select, *sockets, [], timeout))
+            reads, writes = ([], [sock]) if writing else ([sock], [])
+            in_time = any(
+                await asyncio.to_thread(lambda: select.select(reads, writes, [], timeout))
+            )
         else:
             timer = loop.call_later(timeout, _resolve, ready, False)
             try:

@@ -184,12 +184,12 @@ class CallRecord(Span):
     def _tokens(self, name: str) -> int:
         return sum(getattr(each.usage, name) for each in self.attempts if each.usage is not None)
 
-    def _cost(self, sides: slice) -> Decimal | None:
+    def _cost(self, first: int, last: int) -> Decimal | None:
         attos = 0
         for attempt in self.attempts:
             if attempt.cost_attos is None:
                 return None
-            attos += sum(attempt.cost_attos[sides])
+            attos += sum(attempt.cost_attos[first:last])
         return from_attos(attos)
 
     @property
@@ -210,16 +210,16 @@ class CallRecord(Span):
 
     @property
     def input_cost(self) -> Decimal | None:
-        return self._cost(slice(1))
+        return self._cost(0, 1)
 
     @property
     def output_cost(self) -> Decimal | None:
-        return self._cost(slice(1, 2))
+        return self._cost(1, 2)
 
     @property
     def total_cost(self) -> Decimal | None:
         """The sum over all attempts; None if the cost of any is unknown."""
-        return self._cost(slice(2))
+        return self._cost(0, 2)
 
     @property
     def cost_estimated(self) -> bool:

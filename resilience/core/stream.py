@@ -30,12 +30,15 @@ _open_streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
 _closing: set["asyncio.Task[None]"] = set()
 
 
+Watched = Callable[[Watch, Callable[[Any], Any], Any], Coroutine[Any, Any, Any]]
+
+
 class StreamAttempt(Protocol):
     """The attempt that a stream belongs to."""
 
     call: Call
     watch: Watch
-    watched: Callable[[Watch, Callable[[Any], Any], Any], Coroutine[Any, Any, Any]]
+    watched: Watched
 
     def first_content(self) -> None: ...
     def watch_next_chunk(self, silent_for: float) -> bool: ...

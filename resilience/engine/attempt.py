@@ -17,7 +17,7 @@ from resilience.core.failure import Failure
 from resilience.core.format import Reading, StreamReader
 from resilience.core.process import may_work_in_background
 from resilience.core.records import AttemptRecord
-from resilience.core.stream import Stream
+from resilience.core.stream import Stream, Watched
 from resilience.engine.holds import nanos
 from resilience.engine.permit import Permit
 from resilience.engine.timing import Timing
@@ -42,7 +42,7 @@ class Attempt:
         self.pipeline = pipeline
         self.call = call
         self.permit = Permit(pipeline, call)
-        self.watched = call.port.watched
+        self.watched: Watched = call.port.watched
 
     async def run(self) -> Any:
         call, route = self.call, self.call.route
@@ -107,7 +107,9 @@ class Attempt:
             call.model, self.permit.provider, call.route.endpoint, call.clock.time()
         )
         record.wait_ms = (progress.waited + self.timing.began - asked) * 1000
-        progress.waited = 0.0
+        if progress.waited or progress.queued:
+            record.rate_limit_wait_ms = progress.queued * 1000
+            progress.waited = progress.queued = 0.0
         self.record = record
 
     def _list(self) -> None:
@@ -209,9 +211,9 @@ class Attempt:
         record.duration_ms = (self.call.clock.monotonic() - self.timing.began) * 1000
         cost = record.cost_attos
         self.permit.settle(
-            f"{outcome} {'1' if record.outcome_unknown else '0'} "
-            f"{nanos(cost[0] + cost[1]) if cost else 0} {usage.input_tokens} {usage.output_tokens} "
-            f"{usage.cached_tokens} {int(pause * 1000)} {reason}"
+            f"{outcome}\0{'1' if record.outcome_unknown else '0'}\0"
+            f"{nanos(cost[0] + cost[1]) if cost else 0}\0{usage.input_tokens}\0"
+            f"{usage.output_tokens}\0{usage.cached_tokens}\0{int(pause * 1000)}\0{reason}\0"
         )
         if self.call.outer is not None:
             self.call.outer.saw(record)

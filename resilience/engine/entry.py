@@ -55,6 +55,8 @@ async def enter(call: Call, setups: Setups = (), labels: Mapping[str, str] = _NO
         record.metadata = scope.metadata
     if call.stream:
         record.streaming = True
+    elif call.route.format.embedding:
+        record.operation = "embeddings"
     progress = call.progress = Progress(partial(_end, pipeline, record))
     latest_call.set(record)
     for telemetry, counts in pipeline.telemetries:

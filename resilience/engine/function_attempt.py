@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("resilience")
 
 _BACKSTOP = 0.05
-"""How long after the deadline a function is cancelled, so that its request's own limit acts first."""
+"""A function is cancelled this long after the deadline, so that its request's limit acts first."""
 _MAX_SEEN = 1024
 
 

@@ -14,7 +14,7 @@ LEAST_OUTPUT = 1024
 """The lowest output cap that a budget gives a request which has none."""
 LIKELY_OUTPUT = 256
 """What a request with no cap reserves of a rate limit."""
-ALLOWANCE = 100_000
+ALLOWANCE = 128_000
 """Input tokens held for what a request does not determine."""
 FUNCTION_ALLOWANCE, FUNCTION_LEAST_OUTPUT = 8_000, 4096
 """The same for a function that we cannot see into, and whose output we cannot cap."""
@@ -82,7 +82,7 @@ class Hold:
             usual = FUNCTION_ALLOWANCE if route.user_code else ALLOWANCE
             most.input_tokens += usual if allowance is None else allowance
         elif rates and rates.context_window and cap != 0:  # An embedding batch may be longer.
-            most.input_tokens = min(most.input_tokens, rates.context_window)
+            most.input_tokens = min(most.input_tokens, rates.context_window * demand.choices)
         input_cost, each = (rates or FREE).ceiling(most)
         self.likely_input = min(demand.likely_input, most.input_tokens)
         self.guess = input_cost * self.likely_input // (most.input_tokens or 1)
@@ -116,9 +116,9 @@ class Hold:
     def need(self, cap: int, first: int, nested: bool) -> str:
         """As `leases.lua` reads it. `first` is 2 for a call's first attempt, 1 for a model's."""
         return (
-            f"{nanos(self.fixed)} {self.tokens} {first} {self.likely_input} {self.likely_output} "
-            f"{self.guess // NANO + 1} {cap} {self.least} {nanos(self.each_output)} {self.choices} "
-            f"{'1' if nested else '0'}"
+            f"{nanos(self.fixed)}\0{self.tokens}\0{first}\0{self.likely_input}\0"
+            f"{self.likely_output}\0{self.guess // NANO + 1}\0{cap}\0{self.least}\0"
+            f"{nanos(self.each_output)}\0{self.choices}\0{'1' if nested else '0'}\0"
         )
 
     def likely_usage(self, seen: Usage | None, output_tokens: int) -> Usage:

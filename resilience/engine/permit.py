@@ -81,7 +81,7 @@ class Permit:
             plan = admission.planner.for_charging(call, self.provider, now)
             if call.runs:
                 plan = call.runs[-1].extend(plan, admission.place)
-            need = f"0 0 {self._first()} 0 0 0 0 0 0 1 0"
+            need = f"0 0 {self._first()} 0 0 0 0 0 0 1 0 ".replace(" ", "\0")
             self.tickets.append((admission, admission.session.adopt(plan.text(call.labels), need)))
 
     def _first(self) -> int:

@@ -11,7 +11,7 @@ from math import inf
 from typing import Any, Self, TypeVar, cast
 
 from budgets.labels import label_value
-from budgets.ledger import from_units
+from budgets.ledger import LEDGER_LUA, from_units
 from budgets.money import Amount, usd
 from budgets.options import Duration, seconds
 from resilience.core.errors import DeadlineExceededError
@@ -115,12 +115,10 @@ class Run:
 
     @property
     def spent(self) -> Decimal:
-        """What all who share the run have spent. It reads the store: see `aspent` for async code."""
+        """What all who share the run have spent. It reads the store; async code has `aspent`."""
         self._setup.steering.sync()
-        ledger = self._setup.steering.execute(
-            "return call('GET', prefix .. ARGV[2])", f"{self._line.family}:-"
-        )
-        return from_units("usd", ledger.split()[0] if ledger else 0)
+        source = LEDGER_LUA + "return whole(ledger.decode(call('GET', prefix .. ARGV[2])).spent)"
+        return from_units("usd", self._setup.steering.execute(source, f"{self._line.family}:-"))
 
     async def aspent(self) -> Decimal:
         return await asyncio.to_thread(lambda: self.spent)

@@ -73,6 +73,8 @@ class _Waiting:
             return ticket
         finally:
             if self._turn is not None:
+                if self._turn.line.startswith("r"):
+                    call.progress.queued += call.clock.monotonic() - self._clock_began
                 self._turn.leave(admitted=ticket is not None and ticket.admitted)
 
     async def _wait_out(self, refusal: Refusal) -> None:

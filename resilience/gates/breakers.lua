@@ -6,8 +6,8 @@ end
 local rows = { whole(now), notices }
 for i = 3, #ARGV do
   local family, scope = match(ARGV[i], '^(%S+) (%S+)')
-  local gate = gates[sub(family, 1, 1)]
-  local line = { family = family, scope = scope, key = prefix .. family .. ':' .. scope }
+  local gate = sub(family, 1, 1) == 'c' and breaker or pause
+  local line = { scope = scope, key = prefix .. family .. ':' .. scope }
   local text = call('GET', line.key)
   line.state = gate.decode(text)
   if text and ARGV[2] == 'close' then

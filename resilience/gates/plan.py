@@ -63,7 +63,8 @@ class Plan:
             for name in line.per
         )
         scope = ",".join(map("=".join, zip(line.per, values, strict=True))) or NO_SCOPE
-        return f"{line.kind}{index == same[0]:d} {line.family} {scope} {hand_set} {line.options}"
+        head = (f"{line.kind}{index == same[0]:d}", f"{line.family}:{scope}", scope, hand_set)
+        return "".join(f"{field}\0" for field in (*head, *line.options))
 
     def text(self, labels: Mapping[str, str]) -> str:
         if not self.blanks:
@@ -144,14 +145,16 @@ class Planner:
 
 
 def _pause(call: Call) -> Line:
-    return Line("p", f"p:{escape(call.route.endpoint)}:{call.route.credential}", ("model",), "")
+    return Line("p", f"p:{escape(call.route.endpoint)}:{call.route.credential}", ("model",), ())
 
 
 def run_line(run_id: str, max_cost: Decimal | None) -> Line:
     """A run's ceiling is a total budget on a ledger of its own, which expires when left alone."""
     limit = "-" if max_cost is None else to_units("usd", max_cost)
     gate = None if max_cost is None else _CEILING
-    return Line("b", f"b:usd:run:{escape(run_id)}", (), f"usd h {limit} 1 - 1", gate)
+    return Line(
+        "b", f"b:usd:run:{escape(run_id)}", (), ("usd", "h", limit, f"h{limit}", 1, 0, 1, 1), gate
+    )
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:

@@ -42,8 +42,8 @@ class Queues:
 
 
 def _counter(place: str, line: str) -> str:
-    _, family, scope, _ = line.split(" ", 3)
-    return f"{place} {family} {scope}"
+    _, key, _ = line.split("\0", 2)
+    return f"{place} {key}"
 
 
 queues = Queues()

@@ -44,7 +44,7 @@ class RateLimit(Gate):
 
     def lines(self, endpoint: str, now: float) -> list[Line]:
         limits = (getattr(self, name) for name in self.LIMITS)
-        options = f"{self.count_cached:d} {' '.join('-' if n is None else str(n) for n in limits)}"
+        options = (int(self.count_cached), *("-" if limit is None else limit for limit in limits))
         family = f"{self._id}:{escape(endpoint) if self.per is None else ''}"
         hand_set = "rate:" if self.labels else f"rate:{scope_text(self.only)}"
         return [Line("r", family, self.labels, options, self, hand_set)]

@@ -129,11 +129,12 @@ class _Walk:
                 self._reply, self._failure = reply, None
                 if is_last or await self._layer._objection(candidate, reply) is None:
                     break
-        error, self._error = self._error, None
-        if self._reply is not _NO_REPLY:
-            return self._reply  # A reply that was paid for is better than an error.
-        assert error is not None
-        raise error
+        try:
+            if self._reply is not _NO_REPLY or self._error is None:
+                return self._reply  # A reply that was paid for is better than an error.
+            raise self._error
+        finally:
+            self._error = None
 
     def _moves_on(self, call: Call, error: Exception) -> bool:
         failure = call.failure(error)

@@ -34,7 +34,7 @@ class Store:
     """Where it is, with no secret. Two stores with one name hold the same data."""
 
     async def run(self, port: Port, script: Script, key: str, args: Sequence[Argument]) -> Any:
-        """The script's reply, or `StoreUnavailableError`, after which it may or may not have run."""
+        """The script's reply, or `StoreUnavailableError`, though it may yet have run."""
         raise NotImplementedError
 
     def close(self) -> None:

@@ -14,25 +14,13 @@ from resilience.core.clock import Clock
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.port import Port
 from resilience.core.records import new_id
-from resilience.store.base import FORMAT_VERSION, Argument, Script, Store
+from resilience.store.base import FORMAT_VERSION, Argument, Script, Store, lua
 from resilience.store.commands import SCHEMA, Commands
 
 LOCK_PATIENCE = 10.0
 """Seconds to wait for other processes' transactions."""
 
-# Redis's Lua writes %d with 64 bits. lupa's uses a C long, which has 32 on Windows.
-_RUNTIME = """
-local call, sha1hex = ...
-redis = { call = call, sha1hex = sha1hex }
-if string.format('%d', 2^40) ~= '1099511627776' then
-  local format = string.format
-  string.format = function(text, ...) return format((text:gsub('%%d', '%%.0f')), ...) end
-end
-return function(source)
-  local script = assert(loadstring(source))
-  return function(key, args) KEYS, ARGV = { key }, args return script() end
-end
-"""
+_RUNTIME = lua("resilience.store", "runtime")
 
 _REAL_TIME = Clock()
 _stores: "weakref.WeakSet[EmbeddedStore]" = weakref.WeakSet()

@@ -1,111 +1,106 @@
 -- Settles a worker's finished attempts, then admits its new ones.
 --
 -- A worker has a hash with one lease for each attempt in flight, and renews them all by being in
--- touch. A lease is "status grant memos need\nplan"; a plan is one line for each gate. Settling
--- deletes the lease and ids below the worker's floor are never admitted, so a repeat, or a request
--- that arrives after its sender gave up on it, changes nothing.
+-- touch. Settling deletes the lease and ids below the worker's floor are never admitted, so a
+-- repeat, or a request that arrives after its sender gave up on it, changes nothing.
 --
 -- ARGV: clock, worker, floor, lease in ms, number of settlements, then (id, result, orphan) for
--- each settlement and (id, need, plan) for each admission. `orphan` is empty, or the "need\nplan"
--- of an attempt that this store may never have admitted.
+-- each settlement and (id, need, plan) for each admission. `orphan` is empty, or "grant 0 need\nplan"
+-- for an attempt that this store may never have admitted.
+--
+-- A plan has a line for each gate. A gate is a table of functions:
+--   parse(plan, at)                       the line that starts there, and where it ends
+--   decode(text), save(line, state)       its counter, which is read once and written if `changed`
+--   check(line, lease)                    nothing to pass; else reason, wait in ms, sooner, figures
+--   take(line, lease)                     consumes; may give a number to keep, the memo
+--   settle(line, lease, result, memo)     with the outcome ok, failed, neutral, void or expired
 local worker, lowest, term, settling = ARGV[2], ARGV[3] + 0, ARGV[4] + 0, ARGV[5] * 3 + 5
-local workers, own = prefix .. 'workers', prefix .. 'w:' .. worker
+local own = prefix .. 'w:' .. worker
 local LONG, GRACE = '34560000000', '3456000000' -- 400 days; 40 days
-local concat = table.concat
+local gates = { p = pause, c = breaker, r = rate, b = ledger }
+local LEASE = '<sddddddddd'
 
 local plans, states = {}, {}
 
 local function plan_of(text)
   local plan = plans[text]
   if plan then return plan end
-  plan = {}
-  local keys = { prefix .. 'steered' }
-  for kind, counts, family, scope, name, options in gmatch(text, '(%a)(%d) ([^ ]+) ([^ ]+) ([^ ]+) ([^\n]*)') do
-    local key = prefix .. family .. ':' .. scope
-    keys[#keys + 1] = key
-    plan[#plan + 1] = {
-      gate = gates[kind], counts = counts == '1', family = family, scope = scope, key = key,
-      hand_set = name, options = options, state = false, limit = false,
-    }
+  local keys, at, count = { prefix .. 'steered', nil, nil, nil, nil, nil, nil, nil }, 1, 0
+  plan = { nil, nil, nil, nil, nil, nil, nil, nil }
+  while at < #text do
+    count = count + 1
+    plan[count], at = gates[sub(text, at, at)].parse(text, at + 1)
+    keys[count + 1], at = plan[count].key, at + 1
   end
-  local stored = call('MGET', unpack(keys))
+  local stored = call('MGET', unpack(keys, 1, count + 1))
   steered = stored[1]
-  for i = 1, #plan do
+  for i = 1, count do
     local line = plan[i]
     line.state = states[line.key] or line.gate.decode(stored[i + 1])
     states[line.key] = line.state
-    line.gate.parse(line, line.options)
+    if steered and line.gate.steer then line.gate.steer(line) end
   end
   plans[text] = plan
   return plan
 end
 
-local function lease_of(status, grant, need)
-  local usd, tokens, first, input, output, guess, cap, least, price, choices, nested =
-    match(need, '^(%d+) (%d+) (%d) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d)')
-  return {
-    status = status, grant = (grant or cap) + 0, usd = usd, tokens = tokens, first = first,
-    input = input + 0, output = output + 0, guess = guess, least = least, price = price,
-    choices = choices, nested = nested == '1', probe = false,
+-- What an attempt asks for. With no output cap, the budgets first decide the output to grant.
+local function new_lease(status, need, plan, grant)
+  local usd, tokens, first, input, output, guess, cap, least, price, choices, nested = split('sssssssssss', need)
+  local lease = {
+    status = status, grant = (grant or cap) + 0, usd = usd + 0, tokens = tokens + 0,
+    calls = first == '2' and 1 or 0, models = first == '0' and 0 or 1, input = input + 0,
+    output = output + 0, guess = guess + 0, nested = nested == '1', probe = false,
   }
-end
-
--- Gives a stored lease, its plan, an iterator over its gates' memos, and its "need\nplan".
-local function read_lease(text)
-  local status, grant, memos, need_at, need, plan_at = match(text, '^(%a+) (%d+) ([^ ]*) ()([^\n]*)\n()')
-  return lease_of(status, grant, need), plan_of(sub(text, plan_at)), gmatch(memos, '[^,]+'), need_at
-end
-
--- Ends the leases of a worker that has not been in touch. It may still settle them late.
-local function reap(dead)
-  local key = prefix .. 'w:' .. dead
-  local fields = call('HGETALL', key)
-  for i = 1, #fields, 2 do
-    local id, text = fields[i], fields[i + 1]
-    if id == 'worker' then
-      call('HSET', key, id, match(text, '^%d+') .. ' 0')
-    elseif sub(text, 1, 4) == 'live' then
-      local lease, plan, next_memo, need_at = read_lease(text)
-      local memos = {}
-      for j, line in ipairs(plan) do
-        local memo = next_memo()
-        memos[j] = line.gate.expire(line, lease, memo) or memo
-      end
-      call('HSET', key, id, format('ended %d %s ', lease.grant, concat(memos, ',')) .. sub(text, need_at))
+  if lease.grant == 0 then return lease end
+  for _, line in ipairs(plan) do
+    if line.gate == ledger then
+      lease.grant = min(lease.grant, max(ledger.grant(line, lease, price + 0, choices + 0), least + 0))
     end
   end
-  call('ZREM', workers, dead)
-  call('PEXPIRE', key, #fields > 2 and GRACE or '3600000')
+  lease.usd, lease.tokens = lease.usd + lease.grant * price, lease.tokens + lease.grant * choices
+  return lease
+end
+
+local function write_lease(lease, memos, plan_text)
+  return pack(LEASE .. string.rep('d', #memos), lease.status, #memos, lease.grant, lease.usd, lease.tokens,
+    lease.calls, lease.models, lease.input, lease.output, lease.guess, unpack(memos)) .. plan_text
+end
+
+local function read_lease(text)
+  local status, count, grant, usd, tokens, calls, models, input, output, guess, at = split(LEASE, text)
+  local memos = { split('<' .. string.rep('d', count), text, at) }
+  at, memos[count + 1] = memos[count + 1], nil
+  return {
+    status = status, grant = grant, usd = usd, tokens = tokens, calls = calls, models = models,
+    input = input, output = output, guess = guess,
+  }, memos, sub(text, at)
 end
 
 local function settle(id, stored, result_text, orphan)
-  local outcome, unsure, usd, input, output, cached, pause, reason =
-    match(result_text, '^(%a+) (%d) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)')
+  local outcome, unsure, usd, input, output, cached, wait, reason = split('ssssssss', result_text)
   local result = {
-    outcome = outcome, unsure = unsure == '1', usd = usd, input = input + 0, output = output + 0,
-    cached = cached, pause = pause, reason = reason,
+    outcome = outcome, unsure = unsure == '1', usd = usd + 0, input = input + 0, output = output + 0,
+    cached = cached, pause = wait, reason = reason,
   }
   local first_time = orphan ~= '' and call('SET', own .. ':' .. id, '1', 'NX', 'PX', GRACE)
   if stored then
-    local lease, plan, next_memo = read_lease(stored)
-    for i = 1, #plan do plan[i].gate.settle(plan[i], lease, result, next_memo()) end
+    local lease, memos, plan_text = read_lease(stored)
+    local plan = plan_of(plan_text)
+    for i = 1, #plan do plan[i].gate.settle(plan[i], lease, result, memos[i]) end
   elseif first_time then
-    local lease, plan = read_lease('orphan ' .. orphan)
-    for _, line in ipairs(plan) do
-      if line.gate.charge then line.gate.charge(line, lease, result) end
+    local grant, need, plan_text = match(orphan, '^(%d+) 0 (.-)\n(.*)')
+    local lease = new_lease('orphan', need, {}, grant)
+    for _, line in ipairs(plan_of(plan_text)) do
+      if line.gate == ledger then ledger.settle(line, lease, result) end
     end
   end
 end
 
 -- Gives the verdict, and the lease if all gates pass. Otherwise nothing is consumed.
 local function admit(need, plan_text)
-  local lease, plan = lease_of('live', nil, need), plan_of(plan_text)
-  if lease.grant > 0 then
-    for _, line in ipairs(plan) do
-      if line.gate.grant then line.gate.grant(line, lease) end
-    end
-  end
-  local refusal, worst = nil, -1
+  local plan = plan_of(plan_text)
+  local lease, refusal, worst = new_lease('live', need, plan), nil, -1
   for i = 1, #plan do
     local reason, wait, sooner, figures = plan[i].gate.check(plan[i], lease)
     -- The refusal that lasts longest is the one to report. A wait of -1 is not known.
@@ -115,38 +110,59 @@ local function admit(need, plan_text)
     end
   end
   if refusal then return refusal end
-  local memos = {}
-  for i = 1, #plan do memos[i] = plan[i].gate.take(plan[i], lease) or '0' end
-  local grant = whole(lease.grant)
-  return (lease.probe and 'probe ' or 'ok ') .. grant,
-    'live ' .. grant .. ' ' .. concat(memos, ',') .. ' ' .. need .. '\n' .. plan_text
+  local memos = { nil, nil, nil, nil, nil, nil, nil, nil }
+  for i = 1, #plan do
+    local line = plan[i]
+    memos[i] = line.gate.take and line.gate.take(line, lease) or 0
+  end
+  local verdict = lease.probe and 'probe ' or 'ok '
+  return lease.grant == 0 and verdict .. '0' or verdict .. whole(lease.grant), write_lease(lease, memos, plan_text)
 end
 
-local ids = { 'worker' }
-for i = 6, #ARGV, 3 do ids[#ids + 1] = ARGV[i] end
-local stored = call('HMGET', own, unpack(ids))
-local known_floor, renewed = match(stored[1] or '0 0', '^(%d+) (%d+)')
-local moment = whole(now)
-lowest = max(lowest, known_floor + 0)
+local ids = { 'worker', nil, nil }
+for i = 6, #ARGV, 3 do ids[i / 3] = ARGV[i] end
+local stored = call('HMGET', own, unpack(ids, 1, (#ARGV - 2) / 3))
+local known_floor, renewed = 0, 0
+if stored[1] then known_floor, renewed = split('<dd', stored[1]) end
+lowest = max(lowest, known_floor)
 
-local renewing = now - renewed >= min(term / 10, 1000) or now < renewed + 0
+-- Now and then, and whenever a worker only gets in touch: renew its leases, and end those of the
+-- workers that have not been. They may still settle them late.
+local renewing = now - renewed >= min(term / 10, 1000) or now < renewed or #ARGV == 5
 if renewing then
-  renewed = moment
+  local workers = prefix .. 'workers'
+  renewed = now
   call('ZADD', workers, whole(now + term), worker)
   call('PEXPIRE', workers, LONG)
+  for _, dead in ipairs(call('ZRANGEBYSCORE', workers, '0', whole(now), 'LIMIT', '0', '16')) do
+    local key = prefix .. 'w:' .. dead
+    local fields = call('HGETALL', key)
+    for i = 1, #fields, 2 do
+      local id, text = fields[i], fields[i + 1]
+      if id ~= 'worker' and sub(text, 1, 4) == 'live' then
+        local lease, memos, plan_text = read_lease(text)
+        for j, line in ipairs(plan_of(plan_text)) do
+          memos[j] = line.gate.settle(line, lease, { outcome = 'expired', unsure = true, pause = '0' }, memos[j]) or memos[j]
+        end
+        lease.status = 'ended'
+        call('HSET', key, id, write_lease(lease, memos, plan_text))
+      end
+    end
+    call('ZREM', workers, dead)
+    call('PEXPIRE', key, #fields > 2 and GRACE or '3600000')
+  end
 end
-for _, dead in ipairs(call('ZRANGEBYSCORE', workers, '0', moment, 'LIMIT', '0', '8')) do reap(dead) end
 
-local verdicts, written, settled = {}, { 'worker', whole(lowest) .. ' ' .. renewed }, {}
+local verdicts, written, settled = {}, { 'worker', pack('<dd', lowest, renewed), nil, nil }, {}
 for i = 6, #ARGV, 3 do
   local id, lease = ARGV[i], stored[i / 3]
   if i <= settling then
-    if not settled[id] then settle(id, lease, ARGV[i + 1], ARGV[i + 2]) end
-    if lease then settled[id], settled[#settled + 1] = true, id end
+    settle(id, lease, ARGV[i + 1], ARGV[i + 2])
+    if lease then settled[#settled + 1] = id end
   elseif id + 0 < lowest then
     verdicts[#verdicts + 1] = 'stale'
   elseif lease then
-    verdicts[#verdicts + 1] = 'ok ' .. match(lease, '%d+')
+    verdicts[#verdicts + 1] = 'ok ' .. whole(read_lease(lease).grant)
   else
     verdicts[#verdicts + 1], lease = admit(ARGV[i + 1], ARGV[i + 2])
     if lease then written[#written + 1], written[#written + 2] = id, lease end
@@ -156,6 +172,8 @@ end
 call('HSET', own, unpack(written))
 if settled[1] then call('HDEL', own, unpack(settled)) end
 if renewing then call('PEXPIRE', own, LONG) end
-for i = 1, #unsaved do unsaved[i].gate.save(unsaved[i], unsaved[i].state) end
+for _, state in pairs(states) do
+  if state.changed then state.changed.gate.save(state.changed, state) end
+end
 for i = 1, #notices do verdicts[#verdicts + 1] = notices[i] end
 return verdicts

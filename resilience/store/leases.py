@@ -17,7 +17,7 @@ from resilience.store.notices import parse_notice
 BATCH = 64
 """The most admissions, and the most settlements, in one script: it then runs for a few ms."""
 
-VOID = "void 0 0 0 0 0 0 -"
+VOID = "void 0 0 0 0 0 0 - ".replace(" ", "\0")
 """The result of an attempt that never left."""
 
 Settlement = tuple[int, str, str]

@@ -2,6 +2,8 @@
 -- for Cluster. ARGV[1] is a test clock's time in milliseconds, or empty for the store's own.
 local call, format, match, gmatch, sub = redis.call, string.format, string.match, string.gmatch, string.sub
 local min, max, floor, tonumber = math.min, math.max, math.floor, tonumber
+-- State is packed as whole numbers ('d') and strings ('s'), several times as fast as patterns are.
+local pack, split = struct.pack, struct.unpack
 local prefix = KEYS[1]
 
 local now = tonumber(ARGV[1])
@@ -31,21 +33,10 @@ local function announce(kind, scope, details)
   call('PEXPIRE', prefix .. 'notices', '604800000')
 end
 
--- Gates keep their state in memory while a script runs, and write it once at the end.
-local gates, unsaved = {}, {}
-
-local function changed(line)
-  local state = line.state
-  if not state.line then
-    state.line = line
-    unsaved[#unsaved + 1] = line
-  end
-end
-
 -- Whether anything was ever set by hand. Until it is, no call pays for looking.
 local steered = false
 
--- The limit set by hand for this scope, or else for all the scopes of its kind.
+-- The limit set by hand for a line's scope, or else for all the scopes of its kind.
 local function hand_set(line)
   local name = line.hand_set
   if not steered or name == '-' then return end

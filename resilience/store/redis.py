@@ -90,7 +90,7 @@ class RedisStore(Store):
             raise self._unavailable(error, False) from None
         return _Line(connection, connection._sock, hiredis.Reader(encoding="utf-8"))
 
-    async def _ask(self, port: Port, line: _Line, command: tuple[Argument, ...]) -> Any:
+    async def _ask(self, port: Port, line: _Line, command: Any) -> Any:
         _, sock, reader = line
         await port.send(sock, hiredis.pack_command(command), self._timeout)
         while True:

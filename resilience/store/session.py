@@ -153,7 +153,7 @@ class Session:
                 self._deferred.popleft()()
 
     def _stay_awake(self) -> None:
-        # Waking a thread for each call would cost more than the call. It ticks while there is traffic.
+        # Waking the thread for each call would be dear, so it ticks while there is traffic.
         self._active_at = monotonic()
         if not self._ticking:
             self._ticking = True

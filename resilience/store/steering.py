@@ -1,4 +1,4 @@
-"""What those who read and steer a namespace get: `stack.budgets`, `stack.breakers` and their kin."""
+"""The store as `stack.budgets`, `stack.breakers` and their kin use it."""
 
 from collections.abc import Callable
 from typing import Any
