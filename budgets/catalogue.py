@@ -132,6 +132,9 @@ def find(provider: str, model: str) -> Listing | None:
         for candidate in [seller] if seller else _makers(name.lower()):
             if found := candidate.find_model(name, all_providers=providers):
                 return Listing(candidate, found)
+    maker, _, name = model.removeprefix("openrouter/").partition("/")
+    if provider == "openrouter" and maker in ("anthropic", "openai", "google"):
+        return find(maker, name.removesuffix(":online"))  # it passes these makers' prices on
     return None
 
 

@@ -137,6 +137,8 @@ def _size_options(size: Size, request: Request) -> None:
         size.service_tier(speed)
     if get("inference_geo") == "us":
         size.most.region = "us"
+    for fallback in items(get("fallbacks")):
+        size.other_model(fields(fallback).get("model"))
     edits = items(fields(get("context_management")).get("edits"))
     compacts = any("compact" in (text(fields(edit).get("type")) or "") for edit in edits)
     if compacts or any(map(get, _UNDETERMINED)):

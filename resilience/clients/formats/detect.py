@@ -8,7 +8,8 @@ from budgets.usage import Usage
 from resilience.clients.formats.anthropic_messages import MESSAGES, messages_usage
 from resilience.clients.formats.bedrock_converse import CONVERSE, converse_usage
 from resilience.clients.formats.embeddings import embedding_usage
-from resilience.clients.formats.gemini import GEMINI, gemini_usage
+from resilience.clients.formats.gemini import GEMINI
+from resilience.clients.formats.gemini_usage import gemini_usage
 from resilience.clients.formats.langchain_messages import LangChainReader, langchain_usage
 from resilience.clients.formats.openai_chat import CHAT, ChatReader
 from resilience.clients.formats.openai_responses import RESPONSES, responses_usage
@@ -84,7 +85,10 @@ def _read_object(value: Any) -> Reading:
         }
         return Reading(messages_usage(used), text(body.get("model")))
     usage = _bare_usage(fields(body.get("usage"))) or _bare_usage(body)
-    return Reading(usage, text(body.get("model"))) if usage else Reading()
+    if usage is None:
+        return Reading()
+    usage.service_tier = usage.service_tier or text(body.get("service_tier"))
+    return Reading(usage, text(body.get("model")))
 
 
 def _format_of(body: Fields) -> Format | None:
@@ -230,11 +234,15 @@ class AnyReader(StreamReader):
 
 def _starts_stream(finished: StreamReader, fresh: StreamReader, chunk: Any) -> bool:
     """False for a last word of the finished stream, such as its usage repeated."""
+    if type(fresh) is not type(finished):
+        return True
+    if isinstance(fresh, LangChainReader):  # it adds up by itself
+        return False
     probe = type(fresh)()
     probe.feed(chunk)
     if probe.request_id and probe.request_id != finished.request_id:
         return True
-    return type(fresh) is not type(finished) or not (probe.usage_is_final or probe.request_id)
+    return not (probe.usage_is_final or probe.request_id)
 
 
 class Arguments(Format):

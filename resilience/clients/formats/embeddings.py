@@ -38,7 +38,7 @@ def embedding_usage(reported: Any) -> Usage | None:
         tokens = count(used.get("prompt_tokens") or used.get("total_tokens"))
     except ValueError:
         return None
-    return believable(Usage(tokens, cost=stated_cost(used)))
+    return believable(Usage(tokens, cost=stated_cost(reported, used)))
 
 
 EMBEDDINGS: Final = Embeddings()

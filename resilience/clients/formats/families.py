@@ -20,6 +20,7 @@ class Family:
     """Cache writes may be billed though the request asks for none."""
     searches_unasked: bool = False
     """The model itself runs searches or other tools."""
+    likely_tools: int = 20
 
 
 def _openai(image: int, *, searches: bool = False, caches: bool = False) -> Family:
@@ -27,7 +28,7 @@ def _openai(image: int, *, searches: bool = False, caches: bool = False) -> Fami
 
 
 _FAMILIES: Final = (
-    (r"claude", Family(prompt=64, tools=900, image=4_800)),
+    (r"claude", Family(prompt=64, tools=900, image=4_800, likely_tools=500)),
     (r"gemini", Family(prompt=16, tools=200, image=4_400)),
     (r"gpt-oss", Family(tools=200)),
     (r"gpt-.*search|o\d.*deep-research", _openai(3_800, searches=True)),
@@ -38,7 +39,7 @@ _FAMILIES: Final = (
     (r"grok|magistral", Family(prompt=800)),
     (r"(^|/)(compound|sonar)", Family(searches_unasked=True)),
 )
-_UNKNOWN: Final = Family(caches_unasked=True)
+_UNKNOWN: Final = Family(caches_unasked=True, likely_tools=150)
 
 
 @lru_cache(maxsize=4096)

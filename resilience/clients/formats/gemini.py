@@ -3,19 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-from budgets.usage import Usage
 from resilience.clients.formats.finish import finish_reason
+from resilience.clients.formats.gemini_usage import either, gemini_usage
 from resilience.clients.formats.sizing import Size, output_size
 from resilience.clients.formats.values import (
-    ODD,
     Fields,
-    believable,
-    count,
     error_object,
     fields,
     items,
     limit,
-    part,
     text,
     utf8_size,
     with_call,
@@ -37,22 +33,6 @@ _OPAQUE_OUTPUT: Final = (
 )
 
 
-class _Names(dict[str, str]):
-    """The REST spelling of the SDK's field names."""
-
-    def __missing__(self, name: str) -> str:
-        first, *rest = name.split("_")
-        self[name] = first + "".join(map(str.capitalize, rest))
-        return self[name]
-
-
-_CAMEL: Final = _Names()
-
-
-def _get(body: Fields, name: str) -> Any:
-    return body.get(name) or body.get(_CAMEL[name])
-
-
 class Gemini(Format):
     name = "gemini"
 
@@ -61,23 +41,23 @@ class Gemini(Format):
         size.content(request.get("contents"))
         # The SDK has one config. REST keeps the generation's options apart from the others.
         options = fields(request.get("config")) or request
-        config = fields(_get(request, "generation_config")) or options
-        if system := _get(options, "system_instruction"):
+        config = fields(either(request, "generation_config")) or options
+        if system := either(options, "system_instruction"):
             size.content(system)
         if tools := options.get("tools"):
             size.tools(tools)
-        if schema := _get(config, "response_schema") or _get(config, "response_json_schema"):
+        if schema := either(config, "response_schema") or either(config, "response_json_schema"):
             size.schema(schema)
-        if tier := _get(options, "service_tier"):
+        if tier := either(options, "service_tier"):
             size.service_tier(tier)
-        if modalities := _get(config, "response_modalities"):
+        if modalities := either(config, "response_modalities"):
             size.output_modalities(modalities)
         elif "-image" in model:
             size.most.output_image_tokens = 1
-        if _get(options, "cached_content"):
+        if either(options, "cached_content"):
             size.open_ended = True
-        cap = limit(_get(config, "max_output_tokens"))
-        return size.demand(cap, limit(_get(config, "candidate_count")))
+        cap = limit(either(config, "max_output_tokens"))
+        return size.demand(cap, limit(either(config, "candidate_count")))
 
     def with_cap(self, request: Request, cap: int, provider: str) -> Request:
         key = next(
@@ -93,6 +73,8 @@ class Gemini(Format):
     def read(self, reply: Any) -> Reading:
         reader = GeminiReader()
         reader.feed(reply)
+        if reader.usage and reader.output_bytes and not reader.usage.output_tokens:
+            reader.usage = None
         return reader
 
     def reader(self, request: Request) -> StreamReader:
@@ -103,26 +85,25 @@ class GeminiReader(StreamReader):
     """A reply and a stream's chunk have one shape."""
 
     _counts: Any = None
+    _counted_bytes = 0
     _searches = 0
 
     def feed(self, chunk: Any) -> int:
         body = fields(chunk)
         if self.model is None:
-            self.model = text(_get(body, "model_version"))
-            self.request_id = text(_get(body, "response_id"))
+            self.model = text(either(body, "model_version"))
+            self.request_id = text(either(body, "response_id"))
         kind = METADATA
         for each in items(body.get("candidates")):
             candidate = fields(each)
             for piece in items(fields(candidate.get("content")).get("parts")):
                 kind |= self._feed_part(fields(piece))
-            if grounding := candidate.get("grounding_metadata") or candidate.get(
-                "groundingMetadata"
-            ):
-                self._note_searches(items(_get(fields(grounding), "web_search_queries")))
+            if grounding := either(candidate, "grounding_metadata"):
+                self._note_searches(items(either(fields(grounding), "web_search_queries")))
             if reason := candidate.get("finish_reason") or candidate.get("finishReason"):
                 self._finish(finish_reason(reason) or "other")
         if kind == METADATA:
-            if _get(fields(_get(body, "prompt_feedback")), "block_reason"):
+            if either(fields(either(body, "prompt_feedback")), "block_reason"):
                 self._finish("content_filter")
             if error := body.get("error"):
                 self.error = error_object(error)
@@ -133,7 +114,7 @@ class GeminiReader(StreamReader):
         if (said := piece.get("text")) and type(said) is str:
             self.output_bytes += len(said) if said.isascii() else utf8_size(said)
             return CONTENT
-        if call := fields(_get(piece, "function_call")):
+        if call := fields(either(piece, "function_call")):
             self.tool_calls = with_call(self.tool_calls, call.get("name"))
             self.output_bytes += output_size(call.get("args"))
             return CONTENT
@@ -158,50 +139,18 @@ class GeminiReader(StreamReader):
                 self._counts = used
             elif isinstance(self._counts, Mapping):
                 self._counts = {**self._counts, **{k: v for k, v in used.items() if v}}
+            self._counted_bytes = self.output_bytes
         if self._counts is not None and (self.ended or self.usage is None):
             usage = gemini_usage(self._counts)
-            if usage:
-                usage.web_searches = self._searches
             self.usage = usage or self.usage
-            if self.ended and reported is not None:
-                self.usage_is_final = usage is not None
+            if usage and self.ended:
+                usage.web_searches = self._searches
+                counts_all = self._counted_bytes == self.output_bytes
+                self.usage_is_final = counts_all and bool(
+                    usage.output_tokens or not self.output_bytes
+                )
+            else:
+                self.usage_is_final = False
 
-
-def gemini_usage(reported: Any) -> Usage | None:
-    try:
-        used = fields(reported)
-        thoughts = part(_get(used, "thoughts_token_count"))
-        usage = Usage(
-            count(_get(used, "prompt_token_count"))
-            + part(_get(used, "tool_use_prompt_token_count")),
-            part(_get(used, "candidates_token_count")) + thoughts,
-            part(_get(used, "cached_content_token_count")),
-            reasoning_tokens=thoughts,
-        )
-        for name, modalities in _MODALITIES.items():
-            for detail in map(fields, items(_get(used, name))):
-                if field := modalities.get(detail.get("modality")):
-                    setattr(usage, field, getattr(usage, field) + part(_get(detail, "token_count")))
-        if tier := text(_get(used, "service_tier") or _get(used, "traffic_type")):
-            tier = tier.lower().removeprefix("on_demand").strip("_")
-            usage.service_tier = tier if tier not in ("", "standard") else None
-    except ODD:
-        return None
-    return believable(usage)
-
-
-_INPUT: Final[dict[Any, str]] = {
-    "AUDIO": "input_audio_tokens",
-    "IMAGE": "input_image_tokens",
-    "VIDEO": "input_video_tokens",
-}
-_MODALITIES: Final[dict[str, dict[Any, str]]] = {
-    "prompt_tokens_details": _INPUT,
-    "tool_use_prompt_tokens_details": _INPUT,
-    "cache_tokens_details": {"AUDIO": "cached_audio_tokens"},
-    "candidates_tokens_details": {
-        modality: field.replace("input", "output") for modality, field in _INPUT.items()
-    },
-}
 
 GEMINI: Final = Gemini()

@@ -33,9 +33,9 @@ class LangChainReader(StreamReader):
         if usage := langchain_usage(message.get("usage_metadata")):
             usage.service_tier = text(about.get("service_tier"))
             self.usage = self.usage + usage if self.usage else usage
-        self.usage_is_final = self.usage is not None and (
-            self.finish_reason is not None or self.usage.output_tokens > 1
-        )
+            self.usage_is_final = self.usage.input_tokens > 0 and usage.output_tokens > 0
+        elif message.get("content"):
+            self.usage_is_final = False
         calls = items(message.get("tool_calls"))
         for call in calls:
             self.tool_calls = with_call(self.tool_calls, fields(call).get("name"))

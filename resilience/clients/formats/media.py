@@ -89,7 +89,7 @@ def keyed_part(family: Family, key: str, part: Any) -> Media | None:
         mime = text(body.get("mime_type") or body.get("mimeType")) or ""
         return media(family, mime, body.get("data"))
     source = fields(body.get("source"))
-    if source.get("text") or source.get("content"):
+    if source.get("text") or source.get("content") or not (source or body.get("id")):
         return None
     kind = text(body.get("format")) or ""
     return media(family, kind if key == "document" else f"{key}/{kind}", source.get("bytes"))

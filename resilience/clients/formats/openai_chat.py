@@ -1,11 +1,12 @@
 """OpenAI's chat and legacy completions APIs, as litellm and compatible servers speak them too."""
 
+from decimal import Decimal
 from typing import Any, Final
 
 from budgets.usage import Usage
 from resilience.clients.formats.families import family_of
 from resilience.clients.formats.finish import finish_reason
-from resilience.clients.formats.openai_usage import chat_usage
+from resilience.clients.formats.openai_usage import chat_usage, stated_cost
 from resilience.clients.formats.sizing import Size, output_size
 from resilience.clients.formats.values import (
     ODD,
@@ -33,7 +34,6 @@ _PLAIN_OPTIONS: Final = frozenset(
     {"model", "messages", "max_tokens", "max_completion_tokens", "n", "stream", "stream_options"}
     | {"temperature", "top_p", "stop", "seed", "user", "metadata", "timeout", "reasoning_effort"}
 )
-_OTHER_OUTPUT: Final = ("reasoning", "reasoning_content", "refusal")
 _OPAQUE_OUTPUT: Final = ("audio", "images", "reasoning_details", "thinking_blocks")
 
 
@@ -60,7 +60,9 @@ class Chat(Format):
         return {**request, "max_completion_tokens" if newer else "max_tokens": cap}
 
     def for_stream(self, request: Request, provider: str) -> Request:
-        if provider == "mistral" or _asks_for_usage(request):  # Mistral sends it unasked
+        # Mistral sends usage unasked and may refuse the option, but litellm needs it.
+        unasked = provider == "mistral" and "/" not in str(request.get("model"))
+        if unasked or _asks_for_usage(request):
             return request
         options = request.get("stream_options") or {}
         return {**request, "stream_options": {**options, "include_usage": True}}
@@ -148,19 +150,21 @@ class ChatReader(StreamReader):
             reported, blank = fields(groq).get("usage"), False
         if usage := _usage(body, reported, self.model):
             self.usage = usage
+            if usage.cost is None and fields(reported).get("cost"):
+                usage.cost = _cost_behind_litellm(chunk)
             self.usage_is_final = self.ended or not body.get("choices")
         is_ours = self._hide_usage and blank and (self.ended or not body.get("choices"))
         return HIDDEN if is_ours and kind == METADATA else kind
 
     def _other_output(self, choice: Fields, delta: Fields) -> bool:
-        before = self.output_bytes
-        for said in (choice.get("text"), delta.get("content"), *map(delta.get, _OTHER_OUTPUT)):
-            if said:
-                self.output_bytes += utf8_size(said) if type(said) is str else output_size(said)
-        if delta.get("tool_calls") or delta.get("function_call"):
+        get = delta.get
+        said = get("content") or get("reasoning") or get("reasoning_content")
+        if said := said or get("refusal") or choice.get("text"):
+            self.output_bytes += utf8_size(said) if type(said) is str else output_size(said)
+        if get("tool_calls") or get("function_call"):
             self.output_bytes += _note_calls(self, delta)
             return True
-        return self.output_bytes > before or any(map(delta.get, _OPAQUE_OUTPUT))
+        return bool(said) or any(map(get, _OPAQUE_OUTPUT))
 
 
 def _size_options(size: Size, request: Request) -> None:
@@ -184,7 +188,9 @@ def _size_options(size: Size, request: Request) -> None:
         size.output_modalities(modalities)
     if isinstance(get("web_search_options"), dict) or get("search_parameters"):
         size.searches(None)
-    if get("models") or get("plugins") or get("data_sources") or get("mcp_servers"):
+    for model in items(get("models")):  # OpenRouter's fallbacks
+        size.other_model(model)
+    if get("plugins") or get("data_sources") or get("mcp_servers"):
         size.open_ended = True
 
 
@@ -197,6 +203,12 @@ def _usage(body: Fields, reported: Any, model: str | None) -> Usage | None:
     if usage and model and "-search-" in model:  # each call searches, and no count says so
         usage.web_searches = usage.web_searches or 1
     return usage
+
+
+def _cost_behind_litellm(chunk: Any) -> Decimal | None:
+    """litellm puts its own reckoning in a stream's usage, and the provider's beside it."""
+    upstream = fields(getattr(chunk, "_hidden_params", None)).get("upstream_usage_cost")
+    return stated_cost(None, {"cost": upstream})
 
 
 def _note_finish(reading: Reading, choice: Fields) -> None:

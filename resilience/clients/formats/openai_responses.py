@@ -191,7 +191,7 @@ def responses_usage(reported: Any, service_tier: Any = None) -> Usage | None:
             usage.output_image_tokens = part(details.get("image_tokens"))
         if service_tier and service_tier != "default":
             usage.service_tier = text(service_tier)
-        usage.cost = stated_cost(used)
+        usage.cost = stated_cost(reported, used)
     except ODD:
         return None
     return believable(usage)

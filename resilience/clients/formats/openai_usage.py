@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any, Final
 
-from budgets.money import from_attos, to_attos, usd
+from budgets.money import usd
 from budgets.usage import Usage
 from resilience.clients.formats.values import ODD, Fields, believable, count, fields, part, text
 
@@ -22,13 +22,14 @@ def chat_usage(reported: Any, service_tier: Any = None) -> Usage | None:
             _add_input_details(usage, fields(details))
         if (details := used.get("completion_tokens_details")) is not None:
             _add_output_details(usage, fields(details))
+        if type(used) is not dict or not _PLAIN_KEYS.issuperset(used):
+            _add_dialects(usage, used)
+            usage.cost = stated_cost(reported, used)
         total = used.get("total_tokens")
         if total != usage.input_tokens + usage.output_tokens:
             _add_uncounted_reasoning(usage, total)
         if service_tier and service_tier != "default":
-            usage.service_tier = text(service_tier)
-        if type(used) is not dict or not _PLAIN_KEYS.issuperset(used):
-            _add_dialects(usage, used)
+            usage.service_tier = usage.service_tier or text(service_tier)
     except ODD:
         return None
     return believable(usage)
@@ -84,30 +85,30 @@ def _add_dialects(usage: Usage, used: Fields) -> None:
         in_cache = usage.cached_tokens + usage.cache_write_tokens
         if in_cache > usage.input_tokens:
             usage.input_tokens += in_cache
-            usage.output_tokens = count(used.get("completion_tokens"))
-            usage.reasoning_tokens = min(usage.reasoning_tokens, usage.output_tokens)
     if tools := used.get("server_tool_use") or used.get("server_tool_use_details"):
         usage.web_searches = part(fields(tools).get("web_search_requests"))
     if used.get("speed") == "fast":
         usage.service_tier = "fast"
     if used.get("inference_geo") == "us":
         usage.region = "us"
-    usage.cost = stated_cost(used)
 
 
-def stated_cost(used: Fields) -> Decimal | None:
-    """What OpenRouter, Perplexity or xAI says that it charged."""
+def stated_cost(reported: Any, used: Fields) -> Decimal | None:
+    """What OpenRouter, Perplexity or xAI says that it charged. `used` is `reported`'s fields."""
     cost, ticks = used.get("cost"), used.get("cost_in_usd_ticks")
     if cost is None and ticks is None:
         return None
     try:
-        if cost is None:
-            attos = to_attos(usd(ticks)) // 10**10  # type: ignore[arg-type]
+        if ticks is not None:
+            dollars = ticks / 10**10
+        elif isinstance(cost, dict):
+            dollars = cost["total_cost"]
+        elif used.get("is_byok"):  # `cost` is then OpenRouter's fee alone
+            dollars = cost + fields(used.get("cost_details"))["upstream_inference_cost"]
+        elif used.get("is_byok") is None and (not cost or "litellm" in type(reported).__module__):
+            return None  # litellm's own reckoning, or a gateway's zero for "unknown"
         else:
-            attos = to_attos(usd(cost.get("total_cost") if isinstance(cost, dict) else cost))  # type: ignore[arg-type]
-        if used.get("is_byok"):  # `cost` is then OpenRouter's fee alone
-            attos += to_attos(usd(fields(used.get("cost_details"))["upstream_inference_cost"]))
+            dollars = cost
+        return usd(round(dollars, 12)) if dollars <= _MAX_COST else None
     except ODD:
         return None
-    stated = from_attos(attos)
-    return stated if stated <= _MAX_COST else None

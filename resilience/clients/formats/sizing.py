@@ -3,6 +3,7 @@
 import marshal
 from collections.abc import Mapping
 from functools import lru_cache
+from types import GenericAlias
 from typing import Any, Final
 
 from budgets.usage import Usage
@@ -23,8 +24,12 @@ SEARCHES: Final = 10
 """How many searches are held for, when the request sets no limit."""
 
 _MESSAGE: Final = 16
+_TEXT: Final = ("text", "input_text", "output_text")
+_OTHER_MODEL_TOKENS: Final = 8_000
 _DATA_KEYS: Final = frozenset({"input", "args", "response", "json", "tools"})
 """These hold the user's own data, in which {"type": "image"} is no image."""
+_SEALED_KEYS: Final = frozenset({"signature", "thoughtSignature", "encrypted_content"})
+"""Encrypted reasoning, which takes far more bytes to the token than text does."""
 _CACHE_KEYS: Final = frozenset({"cache_control", "cachePoint"})
 _SPECIAL_KEYS: Final = _DATA_KEYS | _CACHE_KEYS | PART_KEYS
 _FUNCTION_TOOLS: Final = frozenset({"function", "custom", "namespace", "object"})
@@ -81,9 +86,9 @@ class Size:
 
     def schema(self, value: Any) -> None:
         """Add tool definitions or an output schema, and the instructions that come with them."""
-        self.bytes += self._data(value, 0)
-        self.fixed += self.family.tools
-        self.likely += self.family.tools // 3
+        size = self._data(value, 0)
+        self.fixed += size + self.family.tools
+        self.likely += size // 6 + self.family.likely_tools
 
     def tools(self, tools: Any) -> None:
         self.schema(tools)
@@ -94,6 +99,8 @@ class Size:
             if kind := text(tool.get("type")):
                 if kind not in _FUNCTION_TOOLS:
                     self._provider_tool(kind, tool.get("max_uses"))
+                if "advisor" in kind:
+                    self.other_model(fields(tool.get("parameters") or tool).get("model"))
             elif isinstance(tool, Mapping) and not (tool.get("name") or tool.get("title")):
                 for key, value in tool.items():
                     if value is not None and key not in _FUNCTION_KEYS:
@@ -112,6 +119,12 @@ class Size:
     def searches(self, most: Any) -> None:
         self.open_ended = True
         self.most.web_searches += limit(most) or SEARCHES
+
+    def other_model(self, model: Any) -> None:
+        """Hold for a model that the provider may hand the request to, which may be dearer."""
+        self.open_ended = True
+        work = Usage(self.bytes + self.fixed + _OTHER_MODEL_TOKENS, _OTHER_MODEL_TOKENS)
+        self.most.extras += ((text(model), work),)
 
     def output_modalities(self, modalities: Any) -> None:
         for modality in items(modalities):
@@ -151,9 +164,16 @@ class Size:
             return self._object(value, depth + 1, plain)
         total = 0
         for item in value:
-            if type(item) is dict and len(item) == 2 and "role" in item:
-                said = item.get("content")
-                if type(said) is str:
+            # Plain messages and text parts are most of any request, so they are sized in line.
+            if type(item) is dict and (keys := len(item)) <= 2:
+                if "role" in item:
+                    said = item.get("content") or item.get("parts")
+                    if type(said) is list:
+                        total += _MESSAGE + self._walk(said, depth + 2, plain)
+                        continue
+                else:
+                    said = item.get("text") if keys == 1 or item.get("type") in _TEXT else None
+                if type(said) is str and not plain:
                     total += _MESSAGE + (len(said) if said.isascii() else utf8_size(said))
                     continue
             total += self._walk(item, depth + 1, plain) + 1
@@ -175,6 +195,8 @@ class Size:
             total += utf8_size(key) + 2 if type(key) is str else 24
             if type(value) is str:
                 total += len(value) if value.isascii() else utf8_size(value)
+                if key in _SEALED_KEYS:
+                    self.likely -= len(value) // 5
             elif plain or key not in _SPECIAL_KEYS:
                 total += self._walk(value, depth, plain)
             elif key in _DATA_KEYS:
@@ -194,6 +216,8 @@ class Size:
             return len(repr(value))
         if isinstance(value, (list, tuple, set, frozenset)):
             return self._walk(list(value), depth, plain)
+        if isinstance(value, GenericAlias):  # a schema such as list[Recipe]
+            return self._walk(value.__args__, depth, plain)
         if isinstance(value, type) and hasattr(value, "model_json_schema"):
             return _schema_size(value)
         if isinstance(found := fields(value), Mapping) and not isinstance(value, type):
@@ -205,6 +229,7 @@ class Size:
         return 0
 
     def _media(self, found: Media | None) -> bool:
+        """Add a part. False if its bytes are still to be counted."""
         if found is None:
             return False
         self.fixed += found.most
@@ -212,7 +237,7 @@ class Size:
         self.open_ended |= not found.bounded
         self.most.input_audio_tokens |= found.audio
         self.most.input_image_tokens |= found.image
-        return True
+        return found.most > 0
 
 
 @lru_cache(maxsize=256)

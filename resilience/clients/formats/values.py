@@ -12,6 +12,8 @@ MAX_TOKENS: Final = 100_000_000
 MAX_TOOL_CALLS: Final = 256
 """How many of a reply's tool calls are named."""
 NO_FIELDS: Final[Fields] = {}
+_PIECE: Final = 16_384
+"""Long text is encoded in pieces, which stay in the processor's cache."""
 ODD: Final = (AttributeError, TypeError, ValueError, LookupError, ArithmeticError)
 """What reading a value of an unexpected shape can raise."""
 
@@ -99,4 +101,8 @@ def with_call(names: tuple[str, ...], name: Any) -> tuple[str, ...]:
 
 
 def utf8_size(value: str) -> int:
-    return len(value) if value.isascii() else len(value.encode("utf-8", "surrogatepass"))
+    if value.isascii():
+        return len(value)
+    if len(value) <= _PIECE:
+        return len(value.encode("utf-8", "surrogatepass"))
+    return sum(utf8_size(value[at : at + _PIECE]) for at in range(0, len(value), _PIECE))
