@@ -26,8 +26,10 @@ from resilience.middleware.fallback import Fallback
 from resilience.middleware.retry import Retry
 from resilience.middleware.timeout import Timeout
 from resilience.stack import Stack
+from resilience.telemetry.alerts import Alert, Callback, Slack, Webhook
 
 __all__ = [
+    "Alert",
     "AttemptRecord",
     "Breaker",
     "BreakerStatus",
@@ -37,6 +39,7 @@ __all__ = [
     "BudgetTracker",
     "Call",
     "CallRecord",
+    "Callback",
     "CircuitOpenError",
     "DeadlineExceededError",
     "Fallback",
@@ -49,6 +52,7 @@ __all__ = [
     "ResilienceError",
     "Retry",
     "Run",
+    "Slack",
     "Stack",
     "StoreUnavailableError",
     "StreamInterruptedError",
@@ -56,6 +60,7 @@ __all__ = [
     "Timeout",
     "UnknownPriceError",
     "Usage",
+    "Webhook",
     "context",
     "last_call",
     "report_usage",

@@ -49,11 +49,11 @@ class Courier:
         self._inbox: deque[Alert] = deque(maxlen=MAX_WAITING)
         self._own: deque[Alert] = deque()
         """Alerts that only this process knows of."""
-        self._dropped = self._failures = 0
+        self.dropped = self._logged_drops = self._failures = 0
         self._not_before = 0.0
 
     def add(self, alert: Alert) -> None:
-        self._dropped += len(self._inbox) == MAX_WAITING
+        self.dropped += len(self._inbox) == MAX_WAITING
         self._inbox.append(alert)
 
     def wake(self) -> None:
@@ -116,7 +116,7 @@ class Courier:
         return 0.0
 
     def _deliver(self, entries: list[tuple[int, str]]) -> float:
-        """Send the oldest that waits, or a digest. Gives the pause that the fleet must then keep."""
+        """Send the oldest that waits, or a digest. Gives the pause that the fleet must keep."""
         destination = self.destination
         shared = [(number, alert) for number, entry in entries if (alert := self._wanted(entry))]
         own = list(islice(self._own, destination.DIGEST_SIZE))
@@ -173,8 +173,8 @@ class Courier:
             self._failures, self.stalled = 0, False
         finally:
             delivering.reset(token)
-        if self._dropped:
-            log.warning("%s fell behind: %d alerts were dropped.", destination.title, self._dropped)
-            self._dropped = 0
+        if dropped := self.dropped - self._logged_drops:
+            log.warning("%s fell behind: %d alerts were dropped.", destination.title, dropped)
+            self._logged_drops += dropped
         self._not_before = time.monotonic() + max(pause, backoff)
         return not self._failures, pause

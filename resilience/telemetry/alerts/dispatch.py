@@ -37,6 +37,11 @@ class Alerts:
         self._namespace = namespace.name
         self._couriers = [Courier(namespace, _destination(each)) for each in destinations]
 
+    @property
+    def dropped(self) -> int:
+        """Alerts that found this process's queues full."""
+        return sum(courier.dropped for courier in self._couriers)
+
     def handle(self, items: Sequence[object]) -> None:
         """Take records and notices. Quick, and free of I/O."""
         if not self._couriers:

@@ -24,6 +24,11 @@ _BREAKER_CAUSES = {
     "failure_rate": "because too many of its calls failed",
     "probe": "again, because its probe failed",
 }
+_PROVIDER_CAUSES = {
+    "billing": "the account has a billing problem",
+    "auth": "the key is not accepted",
+    "daily_quota": "the day's quota is used up",
+}
 
 
 class _Words(NamedTuple):
@@ -65,8 +70,14 @@ def of_call(record: CallRecord, destination: Destination, namespace: str) -> Ale
         f"{record.output_tokens:,} out, for {price}. To see it:",
         ("calls", "show", record.id),
     )
-    details = {"call_id": record.id, "model": model, "status": record.status, "cost": cost}
-    details |= {"duration_ms": record.duration_ms, "threshold": threshold}  # type: ignore[dict-item]
+    details = {
+        "call_id": record.id,
+        "model": model,
+        "status": record.status,
+        "cost": cost,
+        "duration_ms": record.duration_ms,
+        "threshold": threshold,
+    }
     scope = dict(record.labels)
     return _alert(
         kind, namespace, words, id=record.id, time=record.ended_at, scope=scope, details=details
@@ -158,8 +169,7 @@ def _breaker(kind: str, scope: Mapping[str, str], details: Mapping[str, Any]) ->
 
 
 def _provider(kind: str, scope: Mapping[str, str], details: Mapping[str, Any]) -> _Words:
-    reason = details["reason"]
-    cause = {"billing": "a billing or quota failure", "auth": "a bad key"}.get(reason, reason)
+    cause = _PROVIDER_CAUSES.get(details["reason"], details["reason"])
     return _Words(
         f"The provider refuses {_model(scope, details)}: {cause}.",
         f"Calls with that key fall back or are refused until {_at(details['until'])}, and are "
