@@ -1,0 +1,133 @@
+"""What the files of all clients share."""
+
+from collections.abc import Mapping
+from functools import cache
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from urllib.parse import urlsplit
+
+import wrapt
+
+from budgets.prices import provider_at
+from budgets.usage import Usage
+from resilience.clients.errors import classify
+from resilience.core.call import Call
+from resilience.core.errors import UnsuitableTargetError
+from resilience.core.failure import Failure
+from resilience.core.format import Demand, Format, Reading, Request
+from resilience.core.route import Route, Target, fingerprint
+
+if TYPE_CHECKING:
+    from resilience.engine.setup import Setup
+
+
+class Binding(NamedTuple):
+    """What a client was wrapped with."""
+
+    setups: "tuple[Setup, ...]" = ()
+    labels: Mapping[str, str] = {}
+
+    def around(self, inner: "Binding") -> "Binding":
+        setups = (*self.setups, *(each for each in inner.setups if each not in self.setups))
+        return Binding(setups, {**inner.labels, **self.labels})
+
+
+UNBOUND: Final = Binding()
+
+
+class Adapter:
+    """Puts one client library's requests through the stack."""
+
+    module: str
+    """The module to hook, once something else has imported it."""
+
+    def accepts(self, client: object) -> bool:
+        return False
+
+    def wrap(self, client: Any, binding: Binding) -> Any:
+        """A copy of the client with `binding` as its `_resilience`."""
+        raise NotImplementedError
+
+    def install(self) -> None:
+        """Hook the library now or when it is imported, once however often this is called."""
+        mine = object()
+        if self.__dict__.setdefault("_installed_by", mine) is mine:
+            wrapt.register_post_import_hook(self.hook, self.module)
+
+    def hook(self, module: ModuleType) -> None:
+        """Patch the library's classes, to see the requests inside decorated functions."""
+        raise NotImplementedError
+
+    def prepare(self, target: Target, client: Any = None) -> None:
+        """Load what a fallback will need, from this client or from any of this library's."""
+
+
+class ClientCall(Call):
+    """A call, with what its route needs besides the request. Routes themselves hold no client."""
+
+    client: Any
+    send: Any
+    """The library's own method, bound to the client."""
+    options: Any
+    """Whatever else that method takes."""
+    access: Mapping[str, Any]
+    """For litellm: the keys, addresses and headers, which are kept out of `request`."""
+    prefix = ""
+    """A provider's name that this server would not know as a part of the model's."""
+
+
+class Unpriced(Format):
+    """An endpoint that is billed by the image, the minute or the job."""
+
+    name = "unpriced"
+
+    def demand(self, request: Request, provider: str, model: str) -> Demand:
+        return Demand(Usage(), likely_input=0, cap=0)
+
+    def read(self, reply: Any) -> Reading:
+        return Reading()
+
+
+UNPRICED: Final = Unpriced()
+
+
+class ClientRoute(Route):
+    def __init__(
+        self, wire: Format, url: str, secret: str, retries: int, provider: str = ""
+    ) -> None:
+        """`provider` is who serves `url` if the address does not tell."""
+        self.format = wire
+        self.priced = wire is not UNPRICED
+        self.provider = provider_at(url) or provider
+        self.endpoint = endpoint_of(url)
+        self.credential = fingerprint(secret) if secret else ""
+        self.retries = retries
+
+    def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
+        return classify(error)
+
+    def check_fallback(self, call: Call, target: Target) -> None:
+        if not self.priced and target.model != call.model:
+            raise UnsuitableTargetError("only text and chat requests fall back to another model")
+
+
+def endpoint_of(url: str) -> str:
+    """The host and port, which hold no secret."""
+    server = urlsplit(url).netloc.rpartition("@")[2].lower()
+    return server.removesuffix(":443" if url.startswith("https:") else ":80")
+
+
+def is_from(value: object, package: str, class_name: str) -> bool:
+    """`isinstance`, for a class that may not be imported."""
+    return any(
+        base.__name__ == class_name and f"{base.__module__}.".startswith(f"{package}.")
+        for base in type(value).__mro__
+    )
+
+
+@cache
+def mixed(mixin: type, base: type) -> Any:
+    """A subclass of a library's class that goes by the same name."""
+    if issubclass(base, mixin):
+        return base
+    return type(base)(base.__name__, (mixin, base), {"__module__": base.__module__})

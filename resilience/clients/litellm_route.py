@@ -1,0 +1,108 @@
+"""Sends a request through litellm, to any provider."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from budgets.names import prefix_of
+from resilience.clients.adapter import ClientCall, ClientRoute, endpoint_of, is_from
+from resilience.clients.litellm_access import access_of, address_in, provider_named, route_for
+from resilience.clients.litellm_loader import load, preload
+from resilience.clients.streams import lookalike
+from resilience.core.errors import UnsuitableTargetError
+from resilience.core.format import Request
+from resilience.core.port import drive
+from resilience.core.route import Source, Target
+from resilience.core.stream import Stream
+
+
+class LitellmCall(ClientCall):
+    extra: frozenset[str] = frozenset()
+    """The names in `request` that came in `extra_body`."""
+
+
+class LitellmRoute(ClientRoute):
+    def send(self, call: Any) -> Any:
+        exchange = self.exchange(call)
+        return exchange if call.port.is_async else drive(exchange)
+
+    async def exchange(self, call: LitellmCall) -> Any:
+        request = {k: v for k, v in call.request.items() if k not in call.extra}
+        if call.extra:
+            request["extra_body"] = {k: v for k, v in call.request.items() if k in call.extra}
+        name = "embedding" if self.format.embedding else "completion"
+        return await self.invoke(call, name, copied(request))
+
+    async def invoke(self, call: ClientCall, name: str, request: Request) -> Any:
+        """Call one of litellm's functions, for exactly one request."""
+        litellm = load()
+        arguments = {**request, **copied(call.access), "max_retries": 0, "num_retries": 0}
+        arguments["model"] = _named(call.model, call.access)
+        if is_from(client := arguments.get("client"), "openai", "BaseClient"):
+            arguments["client"] = client.copy()  # type: ignore[union-attr]
+        if litellm.num_retries:  # it takes 0 for "not set", and this policy for "never"
+            arguments["retry_policy"] = litellm.types.router.RetryPolicy()
+        if call.target is not None:
+            arguments.setdefault("drop_params", False)
+        function = getattr(litellm, f"a{name}" if call.port.is_async else name)
+        try:
+            return await call.port.result(function(**arguments))
+        except litellm.UnsupportedParamsError:
+            if call.target is None:
+                raise
+            # Its message quotes the request's values, so ours cannot.
+            raise UnsuitableTargetError(
+                "the model does not take the request's parameters"
+            ) from None
+
+    def source(self, call: ClientCall, reply: Any) -> Source | None:  # type: ignore[override]
+        if not call.stream:
+            return None
+        return reply, reply.aclose if call.port.is_async else reply.close
+
+    def present(self, call: ClientCall, reply: Any, stream: Stream) -> Any:  # type: ignore[override]
+        return lookalike(reply, stream, call.port.is_async)
+
+    def retarget(self, call: LitellmCall, target: Target) -> LitellmCall:  # type: ignore[override]
+        params, access = access_of(target)
+        provider = provider_named(target.model, access, fallback=True)
+        same_provider = provider == provider_named(call.model, call.access)
+        address = address_in(access)
+        if same_provider and (address is None or endpoint_of(address) == self.endpoint):
+            kept = {k: v for k, v in call.access.items() if k != "deployment_id"}
+            if "api_key" in access:  # another account
+                kept = {
+                    k: v for k, v in kept.items() if k in ("api_base", "base_url", "api_version")
+                }
+            access = {**kept, **access}
+        elif call.extra and not same_provider:
+            names = ", ".join(sorted(call.extra))
+            raise UnsuitableTargetError(f"extra_body ({names}) is meant for {self.provider}")
+        route = route_for(LitellmRoute, self.format, target.model, access, self.retries)
+        request = {**call.request, **params}
+        return call.replace(route=route, model=target.model, request=request, access=access)
+
+    def prepare(self, target: Target) -> None:
+        preload()
+
+    def dump(self, call: ClientCall, reply: Any) -> Any:  # type: ignore[override]
+        return reply.model_dump(mode="json", warnings=False)
+
+    def load(self, call: ClientCall, dumped: Any) -> Any:  # type: ignore[override]
+        litellm = load()
+        if not self.format.embedding:
+            return litellm.ModelResponse(**copied(dumped))
+        usage = litellm.Usage(**(dumped.get("usage") or {}))
+        return litellm.EmbeddingResponse(**{**copied(dumped), "usage": usage})
+
+
+def _named(model: str, access: Mapping[str, Any]) -> str:
+    # Behind OpenAI's protocol, a prefix is a part of the name that the server knows.
+    provider = access.get("custom_llm_provider")
+    return f"{provider}/{model}" if provider and prefix_of(model) not in ("", provider) else model
+
+
+def copied(value: Any) -> Any:
+    """litellm changes the messages and tools that it is given."""
+    if type(value) is dict:
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if type(value) is list else value

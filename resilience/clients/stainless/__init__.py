@@ -1,0 +1,1 @@
+"""openai and anthropic, which one generator (Stainless) has given the same insides."""
