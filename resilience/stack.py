@@ -1,7 +1,9 @@
 """`Stack`: puts the parts together, and offers the ways in."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Never, Self, TypeVar, overload
 
 from budgets.money import Amount
@@ -17,7 +19,9 @@ from resilience.core.scope import checked_labels, merged_labels
 from resilience.decorator import decorate
 from resilience.engine.runs import Run
 from resilience.engine.setup import Estimate, Settings, Setup
+from resilience.gates.audit import Change, changes
 from resilience.gates.breakers import Breakers
+from resilience.gates.limits import Limits
 
 F = TypeVar("F", bound=Callable[..., Any])
 Client = TypeVar("Client")
@@ -45,6 +49,7 @@ class Stack:
         background: bool | None = None,
         max_label_values: int = 100,
         clock: Clock | None = None,
+        agent_defaults: Mapping[str, Any] | None = None,
         **unknown: Never,
     ) -> None:
         for name in unknown:
@@ -66,8 +71,24 @@ class Stack:
                 background=background,
                 max_label_values=_count(max_label_values, "max_label_values", 1),
                 clock=clock or Clock(),
+                agent_defaults=_mapping(agent_defaults, "agent_defaults"),
             )
         )
+
+    @classmethod
+    def from_file(
+        cls, path: str | os.PathLike[str] | None = None, *layers: Layer | object, **options: Any
+    ) -> Self:
+        """The stack in a TOML or YAML file: by default, the one that RESILIENCE_CONFIG names.
+
+        Layers given here join the file's, and options given here replace the file's.
+        """
+        from resilience.config import read_config
+
+        config = read_config(path)
+        options |= {name: config[name] for name in config if name not in (*options, "layers")}
+        ordered = config.layers(layers)
+        return config.checked("", lambda: cls(*ordered, **options))
 
     def wrap(self, client: Client, /, **labels: object) -> Client:
         """A client of the same type whose model requests go through this stack."""
@@ -143,6 +164,21 @@ class Stack:
     def breakers(self) -> Breakers:
         return self._setup.breakers
 
+    @property
+    def limits(self) -> Limits:
+        return Limits(self._setup.steering)
+
+    @property
+    def agent_defaults(self) -> Mapping[str, Any]:
+        return self._setup.settings.agent_defaults
+
+    def audit(self, most: int = 100) -> list[Change]:
+        """The latest changes that were made by hand, newest first."""
+        return changes(self._setup.namespace, _count(most, "most", 1))
+
+    async def aaudit(self, most: int = 100) -> list[Change]:
+        return await asyncio.to_thread(self.audit, most)
+
     def flush(self) -> None:
         """Finish what waits in the background: settlements, sinks, history and alerts."""
         self._setup.flush()
@@ -185,6 +221,12 @@ def _count(value: object, name: str, least: int) -> int:
     if type(value) is not int or value < least:
         raise OptionError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return value
+
+
+def _mapping(table: object, name: str) -> Mapping[str, Any]:
+    if not isinstance(table, Mapping | None):
+        raise OptionError(f"{name} must be a mapping, not {type(table).__name__}.")
+    return MappingProxyType(dict(table or {}))
 
 
 def _listed(items: object, name: str) -> tuple[Any, ...]:

@@ -59,6 +59,7 @@ class Settings:
     background: bool | None
     max_label_values: int
     clock: Clock
+    agent_defaults: Mapping[str, Any]
 
 
 class Setup:

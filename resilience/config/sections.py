@@ -1,0 +1,129 @@
+"""Builds each section of a file with the classes that code uses, which check it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any
+
+from budgets.budget import Budget
+from budgets.options import suggest
+from budgets.price import Price
+from budgets.prices import Prices
+from budgets.usage import Usage
+from resilience.config.values import as_table, duration, options, typed
+from resilience.core.route import Target
+from resilience.gates.breaker import Breaker
+from resilience.gates.rate_limit import RateLimit
+from resilience.middleware.fallback import Fallback
+from resilience.middleware.retry import Retry
+from resilience.middleware.timeout import Timeout
+
+_QUOTE_DOTS = 'In TOML, put quotes around a name that has a dot: "gpt-4.1".'
+
+
+def check_keys(table: dict[str, Any], known: Iterable[str], hint: str = "") -> dict[str, Any]:
+    names = list(known)
+    for key in table:
+        if key not in names:
+            advice = hint if hint and str(key)[:1].isdigit() else suggest(str(key).lower(), names)
+            raise ValueError(f"there is no key {key!r:.80}. {advice}")
+    return table
+
+
+def _fallback(given: Any) -> Fallback:
+    table = given if isinstance(given, dict) else {"models": given}
+    check_keys(table, ("models", "chains", "safety"))
+    chains = dict(as_table(table.get("chains", {})))
+    if "models" in table:
+        chains["*"] = table["models"]
+    targets = {model: [_target(each) for each in listed(chain)] for model, chain in chains.items()}
+    return Fallback(targets, safety=typed(table.get("safety", False)))
+
+
+def _target(given: Any) -> Target:
+    if not isinstance(given, dict):
+        if isinstance(given, str) and "," in given:
+            raise ValueError('give several models as a list: ["gpt-4o", "gpt-4o-mini"].')
+        return Target(given)
+    check_keys(given, ("model", "params"), _QUOTE_DOTS)
+    return Target(given.get("model", ""), params=given.get("params"))
+
+
+def _cache(table: Any) -> Any:
+    from resilience.middleware.cache import Cache
+
+    return Cache(**options(table, ("ttl",)))
+
+
+LAYERS: dict[str, Callable[[Any], Any]] = {
+    "timeout": lambda table: Timeout(**options(table, Timeout.model_fields)),
+    "cache": _cache,
+    "fallback": _fallback,
+    "retry": lambda table: Retry(**options(table, ("base", "max_delay"))),
+    "breaker": lambda table: Breaker(**options(table, ("within", "cooldown"))),
+    "rate_limit": lambda table: RateLimit(**options(table, ("max_wait",))),
+    "budget": lambda table: Budget(**options(table)),
+}
+"""Outermost first, whatever their order in the file."""
+
+
+def price(given: Any) -> Price | str:
+    if isinstance(given, str):
+        return given
+    table = options(check_keys(as_table(given), (f.name for f in fields(Price)), _QUOTE_DOTS))
+    if not table.keys() >= {"input", "output"}:
+        raise ValueError("a price needs `input` and `output`, in USD per million tokens.")
+    tiers = as_table(table.pop("above", {})).items()
+    return Price(**table, above={typed(start): price(tier) for start, tier in tiers})  # type: ignore[misc]
+
+
+def checked_prices(prices: dict[str, Any]) -> dict[str, Any]:
+    Prices(prices)
+    return prices
+
+
+def alert(given: Any) -> Any:
+    from resilience.telemetry.alerts import Slack, Webhook
+
+    kinds = {"slack": Slack, "webhook": Webhook}
+    table = dict(as_table(given))
+    named = [kind for kind in kinds if kind in table]
+    if len(named) != 1:
+        raise ValueError('give each alert one of slack = "URL" and webhook = "URL".')
+    url = table.pop(named[0])
+    return kinds[named[0]](url, **options(table, ("duration_above",)))
+
+
+def _history(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return False if typed(given) is False else _text(given)
+    from resilience.history import History
+
+    return History(**options(given, ("retention",)))
+
+
+def _estimate(table: Any) -> Usage:
+    return Usage(**options(check_keys(as_table(table), Usage.__annotations__))).checked()
+
+
+def _text(value: Any) -> str:
+    if type(value) not in (str, int) or value == "":
+        raise ValueError("expected text in quotes.")
+    return str(value)
+
+
+SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "store": _text,
+    "namespace": _text,
+    "history": _history,
+    "estimate": _estimate,
+    "agents": as_table,
+    "store_timeout": lambda value: duration("store_timeout", value),
+    "lease": lambda value: duration("lease", value),
+    "allowance": typed,
+    "background": typed,
+    "max_label_values": typed,
+}
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
