@@ -131,3 +131,10 @@ def mixed(mixin: type, base: type) -> Any:
     if issubclass(base, mixin):
         return base
     return type(base)(base.__name__, (mixin, base), {"__module__": base.__module__})
+
+
+def recast(value: object, mixin: type) -> Any:
+    """A shallow copy, of a subclass with the mixin."""
+    copy = object.__new__(mixed(mixin, type(value)))
+    copy.__dict__.update(vars(value))
+    return copy

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import wrapt
 
-from resilience.clients.adapter import UNBOUND, UNPRICED, Adapter, Binding, is_from, mixed
+from resilience.clients.adapter import UNBOUND, UNPRICED, Adapter, Binding, is_from, recast
 from resilience.clients.litellm_loader import preload
 from resilience.clients.stainless.call import UNNAMED, SdkCall
 from resilience.clients.stainless.route import route_of
@@ -32,21 +32,16 @@ class StainlessAdapter(Adapter):
         return is_from(client, self.module, "BaseClient")
 
     def wrap(self, client: Any, binding: Binding) -> Any:
+        is_async = is_from(client, self.module, "AsyncAPIClient")
+        original = recast(client, _AsyncWrapped if is_async else _Wrapped)
+        original._resilience, original._resilience_adapter = binding, self
         try:
-            wrapped = client.copy()
+            return original.copy()  # with resources of its own, and the same connection pool
         except TypeError as error:
             raise TypeError(
                 f"stack.wrap needs a copy of this {type(client).__name__}, whose copy() fails. "
                 "Let its __init__ pass **kwargs on, or put @stack on the function that uses it."
             ) from error
-        is_async = is_from(client, self.module, "AsyncAPIClient")
-        wrapped.__class__ = mixed(_AsyncWrapped if is_async else _Wrapped, type(client))
-        wrapped._resilience, wrapped._resilience_adapter = binding, self
-        # The two share a connection pool, and resources that were built already know the old class.
-        for resource in list(vars(wrapped).values()):
-            if getattr(resource, "_client", None) is wrapped:
-                resource.__init__(wrapped)
-        return wrapped
 
     def hook(self, module: ModuleType) -> None:
         base = module._base_client
