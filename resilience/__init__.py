@@ -22,6 +22,7 @@ from resilience.engine.runs import Run
 from resilience.gates.breaker import Breaker
 from resilience.gates.breakers import BreakerStatus
 from resilience.gates.rate_limit import RateLimit
+from resilience.middleware.cache import Cache
 from resilience.middleware.fallback import Fallback
 from resilience.middleware.retry import Retry
 from resilience.middleware.timeout import Timeout
@@ -37,6 +38,7 @@ __all__ = [
     "BudgetExceededError",
     "BudgetStatus",
     "BudgetTracker",
+    "Cache",
     "Call",
     "CallRecord",
     "Callback",

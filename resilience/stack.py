@@ -3,6 +3,8 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, Never, Self, TypeVar, overload
 
@@ -12,11 +14,16 @@ from budgets.price import Price
 from budgets.tracker import BudgetTracker
 from budgets.usage import Usage
 from resilience.clients import litellm, registry
-from resilience.core.call import Layer
+from resilience.clients.formats.openai_chat import CHAT
+from resilience.clients.litellm_access import route_for, split_access
+from resilience.clients.litellm_route import LitellmRoute
+from resilience.core.call import Call, Layer
 from resilience.core.clock import Clock
 from resilience.core.port import ASYNCIO, BLOCKING, drive
 from resilience.core.scope import checked_labels, merged_labels
 from resilience.decorator import decorate
+from resilience.engine.derived import DerivedSetup
+from resilience.engine.quotes import quote
 from resilience.engine.runs import Run
 from resilience.engine.setup import Estimate, Settings, Setup
 from resilience.gates.audit import Change, changes
@@ -141,6 +148,25 @@ class Stack:
         """A ceiling and a deadline for all the calls in a `with` or `async with` block."""
         registry.install_hooks(self._setup.targets)
         return Run(self._setup, name, max_cost, timeout, id)
+
+    @property
+    def layers(self) -> Sequence[Any]:
+        return self._setup.settings.layers
+
+    def with_layers(self, *layers: Layer | object) -> Self:
+        """A stack with these layers, and this one's budgets, rate limits, store and all else.
+
+        Inside a run or a decorated function of this stack, it stands in for this stack.
+        """
+        derived = copy(self)
+        derived._setup = DerivedSetup(self._setup, layers)
+        return derived
+
+    def quote(self, model: str, messages: Sequence[Any], **kwargs: Any) -> Decimal | None:
+        """The most that one such `completion` request could cost, or None if it has no price."""
+        request, access = split_access({**kwargs, "model": model, "messages": messages})
+        route = route_for(LitellmRoute, CHAT, model, access, 0)
+        return quote(self._setup, Call(route, model, request, BLOCKING))
 
     def completion(self, model: str, messages: Sequence[Any], **kwargs: Any) -> Any:
         """`litellm.completion`, through this stack."""

@@ -68,10 +68,11 @@ class Setup:
     def __init__(self, settings: Settings) -> None:
         self.steering = Steering(lambda: self.session)
         self.pipelines: dict[Any, Pipeline] = {}
+        self.base = self
+        self.derived: weakref.WeakSet[Setup] = weakref.WeakSet()
         self.build(settings)
-        _setups.add(self)
 
-    def build(self, settings: Settings) -> None:
+    def take_layers(self, settings: Settings) -> None:
         _check_layers(settings.layers)
         self.settings = settings
         self.clock = settings.clock
@@ -81,6 +82,8 @@ class Setup:
         self.targets = [target for fallback in fallbacks for target in fallback.targets]
         self._check_fallback_prices()
 
+    def build(self, settings: Settings) -> None:
+        self.take_layers(settings)
         name = settings.namespace
         name = (os.environ.get("RESILIENCE_NAMESPACE") or "default") if name is None else name
         store = open_store(settings.store, settings.store_timeout)
@@ -100,12 +103,17 @@ class Setup:
             history=settings.history,
             max_label_values=settings.max_label_values,
         )
+        self.bind_layers()
+        for derived in list(self.derived):
+            derived.build(settings)
 
+    def bind_layers(self) -> None:
         self.layers: list[tuple[Any, Layer]] = [
-            (each, self._bound(each)) for each in settings.layers if not isinstance(each, Gate)
+            (each, self._bound(each)) for each in self.settings.layers if not isinstance(each, Gate)
         ]
         self.client_retries = Retry().bind(follow_client=True)
-        for setup in [self, *_setups]:
+        _setups.add(self)
+        for setup in list(_setups):
             setup.pipelines.clear()
 
     def flush(self) -> None:
@@ -131,7 +139,8 @@ class Setup:
         return bound
 
     def _notify(self, notice: Notice) -> None:
-        for gate in self.gates:
+        gates = {id(gate): gate for setup in (self, *self.derived) for gate in setup.gates}
+        for gate in gates.values():
             if isinstance(gate, Breaker):
                 gate.notice(notice)
         self.telemetry.notice(notice)
