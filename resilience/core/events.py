@@ -37,7 +37,7 @@ class Event(Span):
     )
 
     status = "success"
-    data: Mapping[str, Any] = {}
+
     record: CallRecord | RunRecord | None = None
     """What a "model" or "run" event stands for."""
 
@@ -50,6 +50,7 @@ class Event(Span):
         self.namespace = namespace
         self.labels = labels
         self.started = started
+        self.data: dict[str, Any] = {}
 
     @classmethod
     def of(cls, item: "CallRecord | RunRecord | Notice | Self", namespace: str) -> "Event":
@@ -57,7 +58,7 @@ class Event(Span):
             return item
         if isinstance(item, Notice):
             event = cls("notice", item.kind, namespace, item.scope, item.time)
-            event.data = item.details
+            event.data = dict(item.details)
             return event
         kind, name = ("model", item.model) if isinstance(item, CallRecord) else ("run", item.name)
         event = cls(kind, name, namespace, item.labels, item.started)

@@ -1,0 +1,1 @@
+"""Metrics, alerts and sinks: all that observes calls from off their path."""
