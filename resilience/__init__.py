@@ -22,6 +22,7 @@ from resilience.engine.runs import Run
 from resilience.gates.breaker import Breaker
 from resilience.gates.breakers import BreakerStatus
 from resilience.gates.rate_limit import RateLimit
+from resilience.history.options import History
 from resilience.middleware.cache import Cache
 from resilience.middleware.fallback import Fallback
 from resilience.middleware.retry import Retry
@@ -46,6 +47,7 @@ __all__ = [
     "DeadlineExceededError",
     "Fallback",
     "Forecast",
+    "History",
     "MissingLabelError",
     "Price",
     "RateLimit",

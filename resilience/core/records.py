@@ -160,7 +160,7 @@ class CallRecord(Span):
         *("input_tokens", "output_tokens", "cached_tokens", "total_tokens", "input_cost"),
         *("output_cost", "total_cost", "cost_estimated", "finish_reason", "tool_calls"),
         *("time_to_first_token_ms", "cache_hit", "labels", "metadata", "parent_id", "root_id"),
-        *("depth", "attempts"),
+        *("depth", "parameters", "attempts"),
     )
 
     operation: Literal["chat", "embeddings"] = "chat"
@@ -173,6 +173,10 @@ class CallRecord(Span):
     finish_reason: FinishReason | None = None
     tool_calls: tuple[str, ...] = ()
     time_to_first_token_ms: float | None = None
+    parameters: Mapping[str, Any] | None = None
+    """Settings such as the temperature and the output cap, noted while history is on."""
+    content: Any = None
+    """Where the history, if asked to store them, collects the request and the reply."""
 
     def __init__(self, model: str, labels: Mapping[str, str], started: float) -> None:
         self.id = self.root_id = new_id()
@@ -224,6 +228,43 @@ class CallRecord(Span):
     @property
     def cost_estimated(self) -> bool:
         return any(attempt.cost_estimated for attempt in self.attempts)
+
+    @property
+    def successful_attempt(self) -> AttemptRecord | None:
+        """The attempt that answered."""
+        answered = reversed(self.attempts if self.status == "success" else ())
+        return next((each for each in answered if each.succeeded), None)
+
+    @property
+    def failed_attempts(self) -> list[AttemptRecord]:
+        """Those that were sent, and failed."""
+        return [each for each in self.attempts if not (each.succeeded or each.short_circuited)]
+
+    @property
+    def short_circuited_attempts(self) -> list[AttemptRecord]:
+        return [each for each in self.attempts if each.short_circuited]
+
+    @property
+    def truncated(self) -> bool:
+        return self.finish_reason == "length"
+
+    @property
+    def content_filtered(self) -> bool:
+        return "content_filter" in (self.finish_reason, self.error_kind)
+
+    @property
+    def rate_limited(self) -> bool:
+        """Whether any attempt met a rate limit, the provider's or ours."""
+        kinds = ("rate_limit", "too_large", "refused_rate_limit")
+        return any(each.error_kind in kinds for each in self.attempts)
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Output tokens over the whole time of the attempt that answered."""
+        attempt = self.successful_attempt
+        if attempt is None or attempt.usage is None or attempt.duration_ms <= 0:
+            return None
+        return attempt.usage.output_tokens * 1000 / attempt.duration_ms
 
     def __repr__(self) -> str:
         return f"<CallRecord {self.id} {self.model} {self.status} {self.attempts}>"

@@ -23,6 +23,8 @@ from resilience.engine.holds import unpriced
 from resilience.gates.breaker import Breaker
 from resilience.gates.breakers import Breakers
 from resilience.gates.plan import ADMISSION
+from resilience.history.capture import Capture
+from resilience.history.options import resolve
 from resilience.middleware.fallback import Fallback
 from resilience.middleware.retry import Retry
 from resilience.store.namespace import Namespace
@@ -111,6 +113,9 @@ class Setup:
         self.layers: list[tuple[Any, Layer]] = [
             (each, self._bound(each)) for each in self.settings.layers if not isinstance(each, Gate)
         ]
+        if (history := resolve(self.settings.history)) is not None:
+            capture = Capture(history[1])
+            self.layers.insert(0, (capture, capture.layer))
         self.client_retries = Retry().bind(follow_client=True)
         _setups.add(self)
         for setup in list(_setups):

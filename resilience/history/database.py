@@ -1,0 +1,254 @@
+"""Connections to SQLite and PostgreSQL, and the few places where their SQL differs."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic_core import to_json
+
+from resilience.core.process import renew_after_fork
+from resilience.history.errors import HistoryUnavailableError
+from resilience.history.rows import Row
+
+REVISION = "0001"
+"""The latest migration."""
+LOCK_KEY = 0x7265_7369_6C69
+LOCK_SECONDS = 10
+
+
+class Database:
+    """Holds one connection for writing. SQL is written with `?` for its parameters."""
+
+    name: str
+    """Says where it is, without any password."""
+    dialect: str
+    _connection: Any = None
+
+    def __init__(self) -> None:
+        renew_after_fork(self)
+
+    def start_afresh(self) -> None:
+        self.lock = threading.RLock()
+        self._connection = None
+
+    def connect(self) -> Any:
+        """A new connection that commits each statement, to a database with up-to-date tables."""
+        connection = self.open()
+        try:
+            if self._revision(connection) != REVISION:
+                self._migrate(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def transaction(self, *, alone: bool = False) -> Iterator[None]:
+        """`alone` keeps all other writers out, as changes to the totals require."""
+        with self.lock:
+            try:
+                self._begin(alone)
+                yield
+                self.run("COMMIT")
+            except BaseException:
+                self.close()
+                raise
+
+    def run(self, sql: str, *parameters: Any) -> list[Row]:
+        with self.lock:
+            if self._connection is None:
+                self._connection = self.connect()
+            cursor = self._connection.execute(self._marked(sql), parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    def close(self) -> None:
+        with self.lock:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()
+
+    def open(self) -> Any:
+        raise NotImplementedError
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Rows that are there already are left out, so a batch can be sent again."""
+        raise NotImplementedError
+
+    def scrub(self) -> None:
+        """Leave no copy of what was deleted, where that is in our hands."""
+
+    def explain(self, error: BaseException) -> str:
+        return f"The history at {self.name} cannot be used: {self._reason(error)}"
+
+    def _reason(self, error: BaseException) -> str:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+
+    def _marked(self, sql: str) -> str:
+        return sql
+
+    def _begin(self, alone: bool) -> None:
+        raise NotImplementedError
+
+    def _has_tables(self, connection: Any) -> bool:
+        raise NotImplementedError
+
+    def _revision(self, connection: Any) -> str | None:
+        if not self._has_tables(connection):
+            return None
+        revision: str = connection.execute("SELECT * FROM resilience_version").fetchall()[0][0]
+        if revision > REVISION:
+            raise HistoryUnavailableError("a newer release of llm-resilience wrote it")
+        return revision
+
+    def _migrate(self, connection: Any) -> None:
+        with _loading:
+            from resilience.history.migrate import upgrade
+
+            upgrade(self)
+
+
+class SQLite(Database):
+    dialect = "sqlite"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path, self.name = path, str(path)
+        _files.add(self)
+
+    def open(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # SQLite gives its other files the same mode.
+            self.path.touch(mode=0o600, exist_ok=False)
+        connection = sqlite3.connect(
+            self.path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON")
+        return connection
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        # executemany gives up the GIL at each row, and a busy caller keeps it for 5 ms each time.
+        # Statements come in a few sizes, so that they stay prepared.
+        head, marks = f"{table} ({', '.join(columns)})", f"({', '.join('?' * len(columns))})"
+        done = 0
+        for size in (512, 128, 32, 8, 1):
+            while len(rows) - done >= size:
+                sql = f"INSERT OR IGNORE INTO {head} VALUES {', '.join([marks] * size)}"
+                self._connection.execute(sql, [*chain.from_iterable(rows[done : done + size])])
+                done += size
+
+    def scrub(self) -> None:
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _begin(self, alone: bool) -> None:
+        self.run("BEGIN IMMEDIATE")
+
+    def _has_tables(self, connection: Any) -> bool:
+        return bool(connection.execute("PRAGMA table_info(resilience_version)").fetchall())
+
+    def _migrate(self, connection: Any) -> None:
+        """A new file gets what the migrations would make, without the wait for Alembic to load."""
+        if self._has_tables(connection):
+            return super()._migrate(connection)
+        # Of several that switch to WAL at once, one does it, and the others are refused at once.
+        with suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode=WAL").fetchall()
+        connection.execute("BEGIN IMMEDIATE")
+        if not self._has_tables(connection):
+            for statement in files(__package__).joinpath("sqlite.sql").read_text().split(";"):
+                connection.execute(statement)
+        connection.execute("COMMIT")
+
+
+class PostgreSQL(Database):
+    dialect = "postgresql+psycopg"
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._url = url
+        self.name = "postgresql://" + url.partition("://")[2].rpartition("@")[2].partition("?")[0]
+
+    def open(self) -> Any:
+        with _loading:
+            try:
+                import psycopg
+            except ImportError:
+                raise HistoryUnavailableError("install llm-resilience[postgres]") from None
+        options = {"connect_timeout": 3, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
+        options |= psycopg.conninfo.conninfo_to_dict(self._url)
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **options)  # type: ignore[arg-type]
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        # As one JSON parameter, the rows cost this process least.
+        if rows:
+            names = ", ".join(columns)
+            self.run(
+                f"INSERT INTO {table} ({names}) SELECT {names} FROM "
+                f"json_populate_recordset(NULL::{table}, ?::json) ON CONFLICT DO NOTHING",
+                to_json([dict(zip(columns, row, strict=True)) for row in rows]).decode(),
+            )
+
+    def _reason(self, error: BaseException) -> str:
+        # The driver quotes a URL that it cannot read, and the parts of one that it misread.
+        if type(error).__name__ == "ProgrammingError" or self._url.count("@") > 1:
+            return "its URL is not valid. Percent-encode any special characters in the password."
+        reason = super()._reason(error)
+        with suppress(ValueError):
+            if password := urlsplit(self._url).password:
+                reason = reason.replace(password, "***")
+        return reason
+
+    def _marked(self, sql: str) -> str:
+        return sql.replace("?", "%s")
+
+    def _begin(self, alone: bool) -> None:
+        self.run(
+            f"BEGIN; SET LOCAL lock_timeout = '{LOCK_SECONDS}s';"
+            "SET LOCAL idle_in_transaction_session_timeout = '30s';"
+            f"SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({LOCK_KEY})"
+        )
+
+    def _has_tables(self, connection: Any) -> bool:
+        return bool(connection.execute("SELECT to_regclass('resilience_version')").fetchone()[0])
+
+
+def open_database(place: Path | str) -> Database:
+    """Nothing connects until it is first used."""
+    return SQLite(place) if isinstance(place, Path) else PostgreSQL(place)
+
+
+# A child must inherit neither a half-done import nor an open SQLite file, whose locks it would
+# believe that it held.
+_loading = threading.RLock()
+_files: "weakref.WeakSet[SQLite]" = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.locks = []
+    for file in sorted(_files, key=id):
+        file.lock.acquire()
+        _forking.locks.append(file.lock)
+        file.close()
+    _loading.acquire()
+
+
+def _in_parent() -> None:
+    for lock in (_loading, *_forking.locks):
+        lock.release()
+
+
+def _in_child() -> None:
+    global _loading
+    _loading = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
