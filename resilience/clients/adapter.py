@@ -15,7 +15,10 @@ from resilience.core.call import Call
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.failure import Failure
 from resilience.core.format import Demand, Format, Reading, Request
+from resilience.core.port import drive
 from resilience.core.route import Route, Target, fingerprint
+from resilience.core.watch import is_sending
+from resilience.engine.entry import enter, watching
 
 if TYPE_CHECKING:
     from resilience.engine.setup import Setup
@@ -35,6 +38,22 @@ class Binding(NamedTuple):
 UNBOUND: Final = Binding()
 
 
+def binding_of(client: object) -> Binding:
+    binding: Binding = getattr(client, "__dict__", {}).get("_resilience", UNBOUND)
+    return binding
+
+
+def is_seen(binding: Binding) -> bool:
+    """Whether a request that is made here, by a client with this binding, is a call of ours."""
+    return watching() if binding is UNBOUND else not is_sending()
+
+
+def run(call: Call, binding: Binding) -> Any:
+    """Take a call through its stacks. Gives the reply or, for an async call, an awaitable."""
+    entered = enter(call, *binding)
+    return entered if call.port.is_async else drive(entered)
+
+
 class Adapter:
     """Puts one client library's requests through the stack."""
 
@@ -45,8 +64,9 @@ class Adapter:
         return False
 
     def wrap(self, client: Any, binding: Binding) -> Any:
-        """A copy of the client with `binding` as its `_resilience`."""
-        raise NotImplementedError
+        """A copy of the client, whose `binding_of` is `binding`."""
+        self.install()
+        return borrowed(client, binding)
 
     def install(self) -> None:
         """Hook the library now or when it is imported, once however often this is called."""
@@ -97,6 +117,7 @@ class ClientRoute(Route):
     ) -> None:
         """`provider` is who serves `url` if the address does not tell."""
         self.format = wire
+        self.url = url
         self.priced = wire is not UNPRICED
         self.provider = provider_at(url) or provider
         self.endpoint = endpoint_of(url)
@@ -105,6 +126,10 @@ class ClientRoute(Route):
 
     def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
         return classify(error)
+
+    def circumstances(self, call: Any) -> Any:
+        """All else that shapes a reply or says whose it is. A cache hashes it into its key."""
+        raise NotImplementedError
 
     def check_fallback(self, call: Call, target: Target) -> None:
         if not self.priced and target.model != call.model:
@@ -137,4 +162,16 @@ def recast(value: object, mixin: type) -> Any:
     """A shallow copy, of a subclass with the mixin."""
     copy = object.__new__(mixed(mixin, type(value)))
     copy.__dict__.update(vars(value))
+    return copy
+
+
+class _Borrowed:
+    def __del__(self) -> None:
+        """The connections are the original's, which closes them when it is dropped in turn."""
+
+
+def borrowed(client: object, binding: Binding) -> Any:
+    """A copy that shares the client's connections, and keeps it alive."""
+    copy = recast(client, _Borrowed)
+    copy.__dict__.update(_resilience=binding, _resilience_original=client)
     return copy

@@ -84,6 +84,10 @@ class LitellmRoute(ClientRoute):
     def prepare(self, target: Target) -> None:
         preload()
 
+    def circumstances(self, call: ClientCall) -> Any:
+        named = {name: str(value) for name, value in call.access.items() if name != "client"}
+        return [self.url, call.model, named]
+
     def dump(self, call: ClientCall, reply: Any) -> Any:  # type: ignore[override]
         return reply.model_dump(mode="json", warnings=False)
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from resilience.clients.adapter import UNBOUND, Adapter, Binding
+from resilience.clients.adapter import Adapter, Binding, binding_of
 from resilience.clients.anthropic import ANTHROPIC
+from resilience.clients.bedrock import BEDROCK
+from resilience.clients.google import GOOGLE
 from resilience.clients.litellm import LITELLM
 from resilience.clients.network import keep_deadlines
 from resilience.clients.openai import OPENAI
@@ -17,7 +19,7 @@ from resilience.core.route import Target
 if TYPE_CHECKING:
     from resilience.engine.setup import Setup
 
-_adapters: list[Adapter] = [OPENAI, ANTHROPIC, LITELLM]
+_adapters: list[Adapter] = [OPENAI, ANTHROPIC, GOOGLE, BEDROCK, LITELLM]
 _prepared: set[tuple[str, type, frozenset[str]]] = set()
 
 
@@ -30,7 +32,7 @@ def wrap(client: Any, setups: "tuple[Setup, ...]", labels: Mapping[str, str]) ->
     for setup in setups:
         for target in setup.targets:
             adapter.prepare(target, client)
-    return adapter.wrap(client, Binding(setups, labels).around(_binding_of(client)))
+    return adapter.wrap(client, Binding(setups, labels).around(binding_of(client)))
 
 
 def install_hooks(targets: Iterable[Target]) -> None:
@@ -52,11 +54,6 @@ def add_adapter(adapter: Adapter) -> None:
 
 def _prepare(adapter: Adapter, target: Target, module: ModuleType) -> None:
     adapter.prepare(target)
-
-
-def _binding_of(client: object) -> Binding:
-    binding: Binding = client._resilience if hasattr(type(client), "_resilience") else UNBOUND  # type: ignore[attr-defined]
-    return binding
 
 
 def _cannot_wrap(client: object) -> str:

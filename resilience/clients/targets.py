@@ -5,6 +5,7 @@ from typing import Final
 from budgets.catalogue import find
 from budgets.names import prefix_of
 from budgets.prices import provider_of
+from resilience.core.errors import UnsuitableTargetError
 from resilience.core.route import Target
 
 _GATEWAYS: Final = ("openrouter", "vercel_ai_gateway", "litellm_proxy")
@@ -40,6 +41,16 @@ def own_prefix(target: Target, provider: str, model: str) -> str:
     if provider:
         return prefix if _same(prefix, provider) else ""
     return "" if prefix_of(model) else prefix
+
+
+def check_stays(target: Target, provider: str, model: str, same_library: bool) -> None:
+    """For a library whose requests are not translated."""
+    if target.client is not None and not same_library:
+        raise UnsuitableTargetError("its client cannot take requests of this kind")
+    if target.client is None and other_provider(target, provider, model):
+        raise UnsuitableTargetError(
+            "only openai's and anthropic's requests cross to other providers"
+        )
 
 
 def without_prefix(model: str, prefix: str) -> str:

@@ -22,6 +22,7 @@ _SECRETS: Final = ("api_key", "auth_token", "_azure_ad_token", "aws_access_key",
 _KEY_HEADERS: Final = ("authorization", "x-api-key", "api-key")
 # These say how to read a request. Any other header may be a secret, and stays with its client.
 _PORTABLE_HEADERS: Final = ("x-stainless-", "____stainless", "anthropic-beta", "openai-beta")
+_INCIDENTAL_HEADERS: Final = ("x-stainless-", "idempotency-", "traceparent", "x-request-id")
 
 
 def route_of(
@@ -113,6 +114,19 @@ class SdkRoute(SdkReplies):
             leaves &= bool(self.provider or "/" in target.model or target.params)
         if leaves:
             preload()
+
+    def circumstances(self, call: SdkCall) -> Any:
+        client, options = call.client, call.options
+        headers = {**client._custom_headers, **(options.headers or {})}
+        return [
+            f"{client.base_url} {options.url} {client._custom_query} {options.params}",
+            [getattr(client, name, None) for name in ("organization", "project", "project_id")],
+            {
+                name.lower(): value
+                for name, value in headers.items()
+                if isinstance(value, str) and not name.lower().startswith(_INCIDENTAL_HEADERS)
+            },
+        ]
 
     def _can_use(self, client: object) -> bool:
         kind = "AsyncAPIClient" if self.is_async else "SyncAPIClient"

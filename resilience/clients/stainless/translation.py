@@ -107,6 +107,13 @@ class ResponsesTranslation(Translation):
         return request
 
 
+class EmbeddingTranslation(Translation):
+    function = "embedding"
+
+    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+        return request
+
+
 class MessagesTranslation(Translation):
     def request(self, request: dict[str, Any]) -> dict[str, Any]:
         from litellm.llms.anthropic.messages.adapters.transformation import (
@@ -156,6 +163,7 @@ def _json(reply: Any) -> Any:
 
 TRANSLATIONS: Final = {
     "openai-chat": Translation,
+    "openai-embeddings": EmbeddingTranslation,
     "openai-responses": ResponsesTranslation,
     "anthropic-messages": MessagesTranslation,
 }

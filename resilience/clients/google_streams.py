@@ -1,0 +1,119 @@
+"""google-genai's streams: generators that send nothing until they are first read."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self
+
+import wrapt
+
+from resilience.core.records import CallRecord
+from resilience.core.scope import active_scope, current_scope
+from resilience.core.stream import Stream
+
+
+class Chunks:
+    """The JSON chunks of a response. An error among them is raised as the SDK would."""
+
+    def __init__(self, response: Any, is_async: bool) -> None:
+        self._response = response
+        self._chunks = response.async_segments() if is_async else response.segments()
+
+    def __next__(self) -> Any:
+        return self._checked(next(self._chunks))
+
+    async def __anext__(self) -> Any:
+        return self._checked(await anext(self._chunks))
+
+    def _checked(self, chunk: Any) -> Any:
+        if isinstance(chunk, dict) and isinstance(error := chunk.get("error"), dict):
+            errors = sys.modules["google.genai.errors"]
+            errors.APIError.raise_error(error.get("code"), chunk, self._response)
+        return chunk
+
+    def close(self) -> None:
+        self._response.response_stream.close()
+
+    async def aclose(self) -> None:
+        http = self._response.response_stream
+        if hasattr(http, "aclose"):
+            await http.aclose()
+        else:  # aiohttp
+            http.close()
+
+
+class _Current:
+    """The stream that a generator is reading. Function calling reads several in turn."""
+
+    stream: Stream | None = None
+
+
+_current: ContextVar[_Current | None] = ContextVar("resilience_google_stream", default=None)
+
+
+class StreamedResponse:
+    """Our stream, as the SDK's HTTP response."""
+
+    def __init__(self, headers: Mapping[str, str], stream: Stream) -> None:
+        self.headers = headers
+        self._stream = stream
+        if current := _current.get():
+            current.stream = stream
+
+    def segments(self) -> Stream:
+        return self._stream
+
+    __aiter__ = segments
+
+
+class _Lazy(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """The SDK's generator, read with the labels, run and stacks of the place that asked for it."""
+
+    def __init__(self, chunks: Any) -> None:
+        super().__init__(chunks)
+        self._self_scope = current_scope()
+        self._self_current = _Current()
+
+    @property
+    def record(self) -> CallRecord | None:
+        """The record of the latest request; None until the first chunk is read."""
+        stream = self._self_current.stream
+        return None if stream is None else stream.record
+
+    @contextmanager
+    def _where_it_began(self) -> Iterator[None]:
+        scope, current = active_scope.set(self._self_scope), _current.set(self._self_current)
+        try:
+            yield
+        finally:
+            _current.reset(current)
+            active_scope.reset(scope)
+
+
+class LazyStream(_Lazy):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        with self._where_it_began():
+            return next(self.__wrapped__)
+
+    def close(self) -> None:
+        self.__wrapped__.close()
+        if stream := self._self_current.stream:
+            stream.close()
+
+
+class AsyncLazyStream(_Lazy):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        with self._where_it_began():
+            return await anext(self.__wrapped__)
+
+    async def aclose(self) -> None:
+        await self.__wrapped__.aclose()
+        if stream := self._self_current.stream:
+            await stream.aclose()
