@@ -1,6 +1,7 @@
 """Timeouts, fallbacks, retries, breakers, rate limits and budgets around any LLM client."""
 
 from budgets import Budget, BudgetStatus, BudgetTracker, Forecast, Price, Usage
+from resilience.clients.custom import register_client
 from resilience.core.call import Call
 from resilience.core.errors import (
     BudgetExceededError,
@@ -14,6 +15,7 @@ from resilience.core.errors import (
     StreamInterruptedError,
     UnknownPriceError,
 )
+from resilience.core.events import Event
 from resilience.core.records import AttemptRecord, CallRecord, last_call
 from resilience.core.route import Target
 from resilience.core.scope import context
@@ -29,6 +31,15 @@ from resilience.middleware.retry import Retry
 from resilience.middleware.timeout import Timeout
 from resilience.stack import Stack
 from resilience.telemetry.alerts import Alert, Callback, Slack, Webhook
+from resilience.telemetry.metrics.registry import (
+    fleet_registry,
+    metrics_asgi_app,
+    metrics_registry,
+    metrics_wsgi_app,
+)
+from resilience.telemetry.otel import OpenTelemetrySink
+from resilience.telemetry.recorder import Recorder
+from resilience.telemetry.sinks import JsonLinesSink, LoggingSink
 
 __all__ = [
     "Alert",
@@ -45,13 +56,18 @@ __all__ = [
     "Callback",
     "CircuitOpenError",
     "DeadlineExceededError",
+    "Event",
     "Fallback",
     "Forecast",
     "History",
+    "JsonLinesSink",
+    "LoggingSink",
     "MissingLabelError",
+    "OpenTelemetrySink",
     "Price",
     "RateLimit",
     "RateLimitExceededError",
+    "Recorder",
     "RefusedError",
     "ResilienceError",
     "Retry",
@@ -66,6 +82,11 @@ __all__ = [
     "Usage",
     "Webhook",
     "context",
+    "fleet_registry",
     "last_call",
+    "metrics_asgi_app",
+    "metrics_registry",
+    "metrics_wsgi_app",
+    "register_client",
     "report_usage",
 ]

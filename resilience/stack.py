@@ -19,6 +19,7 @@ from resilience.clients.litellm_access import route_for, split_access
 from resilience.clients.litellm_route import LitellmRoute
 from resilience.core.call import Call, Layer
 from resilience.core.clock import Clock
+from resilience.core.events import Event
 from resilience.core.port import ASYNCIO, BLOCKING, drive
 from resilience.core.scope import checked_labels, merged_labels
 from resilience.decorator import decorate
@@ -29,6 +30,7 @@ from resilience.engine.setup import Estimate, Settings, Setup
 from resilience.gates.audit import Change, changes
 from resilience.gates.breakers import Breakers
 from resilience.gates.limits import Limits
+from resilience.telemetry.own_events import EventBlock
 
 F = TypeVar("F", bound=Callable[..., Any])
 Client = TypeVar("Client")
@@ -204,6 +206,14 @@ class Stack:
 
     async def aaudit(self, most: int = 100) -> list[Change]:
         return await asyncio.to_thread(self.audit, most)
+
+    def emit(self, kind: str, name: str = "", /, **data: Any) -> Event:
+        """Add an event to the stream, stamped with the labels and the run around the caller."""
+        return self._setup.telemetry.emit(kind, name, data)
+
+    def span(self, kind: str, name: str = "", /, **data: Any) -> EventBlock:
+        """An event that lasts for a `with` or `async with` block, such as a tool's execution."""
+        return self._setup.telemetry.span(kind, name, data)
 
     def flush(self) -> None:
         """Finish what waits in the background: settlements, sinks, history and alerts."""

@@ -5,8 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
-from importlib import import_module
-from importlib.util import find_spec
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -14,7 +12,9 @@ from budgets.tracker import BudgetTracker
 from resilience.core.events import Event, Notice
 from resilience.core.process import Worker, renew_after_fork
 from resilience.core.records import Span
+from resilience.history.writer import open_writer
 from resilience.store.namespace import Namespace
+from resilience.telemetry.alerts import Alerts
 from resilience.telemetry.lanes import Begun, Discarded, Lane
 from resilience.telemetry.metrics.registry import unwatch, watch
 from resilience.telemetry.metrics.tally import tally_for
@@ -67,15 +67,10 @@ class Telemetry:
         self.tally = tally_for(namespace.name, max_label_values)
         self._lanes = [Lane(sink, self.tally) for sink in sinks]
         self._tracing = any(lane.traces for lane in self._lanes)
-        self.alerts: Any = None
-        if alerts:
-            self.alerts = import_module("resilience.telemetry.alerts").Alerts(namespace, alerts)
-        self.writer: Any = None
-        if find_spec("resilience.history") and find_spec("resilience.history.writer"):
-            writer = import_module("resilience.history.writer")
-            self.writer = writer.open_writer(history, namespace.name, namespace.clock)
-        named = {"alerts": self.alerts, "history": self.writer}
-        self._consumers: dict[str, Consumer] = {k: v for k, v in named.items() if v is not None}
+        self.alerts = Alerts(namespace, alerts) if alerts else None
+        self.writer = open_writer(history, namespace.name, namespace.clock)
+        named: dict[str, Consumer | None] = {"alerts": self.alerts, "history": self.writer}
+        self._consumers = {k: v for k, v in named.items() if v is not None}
         self._worker = Worker("telemetry", self._step)
         renew_after_fork(self)
         watch(self)
@@ -112,6 +107,7 @@ class Telemetry:
     def notice(self, notice: Notice) -> None:
         """This process caused a change of state."""
         self._append(notice)
+        self._worker.wake()  # An alert should not wait for the next tick.
 
     def emit(self, kind: str, name: str, data: Mapping[str, Any]) -> Event:
         event = new_event(self.namespace, kind, name, data)
@@ -204,8 +200,7 @@ class Telemetry:
 
     def _count_drops(self) -> None:
         for queue, counted in self._drops_counted.items():
-            total = getattr(self._consumers.get(queue), "dropped", 0)
-            total = self._dropped if queue == "stream" else total
+            total = self._dropped if queue == "stream" else self._consumers[queue].dropped
             if total > counted:
                 self._drops_counted[queue] = total
                 self.tally.dropped(queue, total - counted)

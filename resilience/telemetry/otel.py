@@ -1,5 +1,6 @@
 """OpenTelemetry spans, by its conventions for generative AI."""
 
+import json
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ from typing import Any
 from resilience.core.events import Event
 from resilience.core.process import renew_after_fork
 from resilience.core.records import AttemptRecord, CallRecord, Record, Span
-from resilience.telemetry.encoding import to_json
 from resilience.telemetry.lanes import MAX_QUEUED, Begun, Discarded, Tracer
+from resilience.telemetry.own_events import snapshot
 
 _KEEP_ENDED = 2_000
 """Ended spans that are remembered, for a task that outlives the block that started it."""
@@ -83,7 +84,9 @@ class OpenTelemetrySink(Tracer):
             _remember(self._ended, event.id, node, _KEEP_ENDED)
         attributes = {"resilience.namespace": event.namespace, "resilience.id": event.id}
         attributes |= {f"resilience.label.{k}": v for k, v in event.labels.items()}
-        attributes |= {f"resilience.data.{k}": _attribute(v) for k, v in event.data.items()}
+        attributes |= {
+            f"resilience.data.{k}": _attribute(v) for k, v in snapshot(event.data).items()
+        }
         _set(node.span, attributes | {"resilience.depth": event.depth})
         if isinstance(record, CallRecord):
             _set(node.span, _of_call(record))
@@ -134,7 +137,7 @@ def _set(span: Any, attributes: dict[str, Any]) -> None:
 
 
 def _attribute(value: object) -> Any:
-    return value if isinstance(value, str | int | float | None) else to_json(value)
+    return value if isinstance(value, str | int | float | None) else json.dumps(value)
 
 
 def _of_call(call: CallRecord) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`stack.emit` and `stack.span`: events that agents and users add to the stream."""
 
-import json
 from collections.abc import Mapping
 from contextvars import Token
 from typing import TYPE_CHECKING, Any
@@ -8,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from budgets.labels import label_name, label_value
 from resilience.core.events import Event
 from resilience.core.scope import Scope, active_scope, current_scope, restore_scope
+from resilience.history.plain import plain
 from resilience.store.namespace import Namespace
-from resilience.telemetry.encoding import to_json
 
 if TYPE_CHECKING:
     from resilience.telemetry.hub import Telemetry
 
-MAX_DATA_BYTES = 65_536
+MAX_VALUE_BYTES = 65_536
 _OUR_KINDS = ("model", "run", "notice")
 
 
@@ -25,22 +24,15 @@ def new_event(namespace: Namespace, kind: str, name: str, data: Mapping[str, Any
     scope = current_scope()
     name = label_value("event name", name)
     event = Event(kind, name, namespace.name, scope.labels, namespace.clock.time())
-    event.metadata, event.data = scope.metadata, _snapshot(data)
+    event.metadata, event.data = scope.metadata, snapshot(data)
     if scope.parent is not None:
         event.nest_in(scope.parent)
     return event
 
 
-def _snapshot(data: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy, since the caller may change its values before a sink reads them."""
-    copied, room = {}, MAX_DATA_BYTES
-    for name, value in data.items():
-        text = to_json(value)
-        if len(text) > room:
-            text = f'"<left out: {len(text):,} bytes>"'
-        room -= len(text)
-        copied[name] = json.loads(text)
-    return copied
+def snapshot(data: Mapping[str, Any]) -> dict[str, Any]:
+    """A JSON-ready copy, which the caller cannot change before a sink reads it."""
+    return {str(name): plain(value, MAX_VALUE_BYTES) for name, value in data.items()}
 
 
 class EventBlock:
@@ -67,7 +59,7 @@ class EventBlock:
         (event, token), self._entered = self._entered, None
         restore_scope(token)
         event.duration_ms = (self._telemetry.namespace.clock.time() - event.started) * 1000
-        event.status, event.data = "success", _snapshot(event.data)
+        event.status, event.data = "success", snapshot(event.data)
         if error is not None:
             event.status = "timeout" if isinstance(error, TimeoutError) else "error"
             event.error = event.error_class = type(error).__name__

@@ -1,12 +1,14 @@
 """Sinks that write events to a file or a log."""
 
+import json
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from resilience.core.events import Event
-from resilience.telemetry.encoding import object_to_json
+from resilience.telemetry.own_events import snapshot
 
 FORMAT_VERSION = 1
 
@@ -20,7 +22,7 @@ class JsonLinesSink:
         self._append(b"")  # A path that cannot be written fails here, not in the background.
 
     def emit_batch(self, events: Sequence[Event]) -> None:
-        lines = (object_to_json({"version": FORMAT_VERSION, **each.to_dict()}) for each in events)
+        lines = (json.dumps({"version": FORMAT_VERSION, **_json_ready(each)}) for each in events)
         self._append("".join(f"{line}\n" for line in lines).encode())
 
     def _append(self, lines: bytes) -> None:
@@ -51,5 +53,14 @@ class LoggingSink:
                 "%s %r: %s in %.0f ms, id %s, labels %r",
                 *(event.kind, event.name, event.error_class or event.status, event.duration_ms),
                 *(event.id, dict(event.labels)),
-                extra={"event": event.to_dict()},
+                extra={"event": _json_ready(event)},
             )
+
+
+def _json_ready(event: Event) -> dict[str, Any]:
+    values = event.to_dict()
+    # Metadata is the user's, and may hold anything.
+    values["metadata"] = event.metadata and snapshot(event.metadata)
+    if event.kind == "notice":
+        values["data"] = snapshot(event.data)
+    return values

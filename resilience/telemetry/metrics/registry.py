@@ -76,7 +76,7 @@ def _gauges(top: int, hubs: "Callable[[], list[Telemetry]]" = _open_hubs) -> _So
 
 
 def _registry(*sources: Collector) -> CollectorRegistry:
-    registry = CollectorRegistry(support_collectors_without_names=True)
+    registry = CollectorRegistry()
     for source in sources:
         registry.register(source)
     return registry
@@ -120,16 +120,20 @@ def metrics_wsgi_app(*, top: int = 0) -> Callable[..., Any]:
 
 def metrics_asgi_app(*, top: int = 0) -> Callable[..., Awaitable[None]]:
     """An ASGI app that serves `metrics_registry()`, and reads the store off the event loop."""
-    registry = metrics_registry(top=top)
+    return _AsgiApp(metrics_registry(top=top))
 
-    async def app(scope: Any, receive: Any, send: Any) -> None:
+
+class _AsgiApp:
+    """Not a function, which Starlette's `add_route` would take for a request handler."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._registry = registry
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "http":
-            families = await asyncio.to_thread(lambda: list(registry.collect()))
-            await make_asgi_app(_registry(_Source(lambda: families, families)))(
-                scope, receive, send
-            )
-
-    return app
+            families = await asyncio.to_thread(lambda: list(self._registry.collect()))
+            collected = _registry(_Source(lambda: families, families))
+            await make_asgi_app(collected)(scope, receive, send)
 
 
 _GAUGE_NAMES = {family.name for family in empty_gauges().values()}
