@@ -24,6 +24,7 @@ from resilience.engine.runs import Run
 from resilience.gates.breaker import Breaker
 from resilience.gates.breakers import BreakerStatus
 from resilience.gates.rate_limit import RateLimit
+from resilience.history.errors import HistoryUnavailableError, NotInHistoryError, ReplayError
 from resilience.history.options import History
 from resilience.middleware.cache import Cache
 from resilience.middleware.fallback import Fallback
@@ -60,15 +61,18 @@ __all__ = [
     "Fallback",
     "Forecast",
     "History",
+    "HistoryUnavailableError",
     "JsonLinesSink",
     "LoggingSink",
     "MissingLabelError",
+    "NotInHistoryError",
     "OpenTelemetrySink",
     "Price",
     "RateLimit",
     "RateLimitExceededError",
     "Recorder",
     "RefusedError",
+    "ReplayError",
     "ResilienceError",
     "Retry",
     "Run",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from decimal import Decimal
 from types import MappingProxyType
-from typing import Any, Never, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, overload
 
 from budgets.money import Amount
 from budgets.options import Duration, OptionError, seconds, suggest
@@ -31,6 +31,9 @@ from resilience.gates.audit import Change, changes
 from resilience.gates.breakers import Breakers
 from resilience.gates.limits import Limits
 from resilience.telemetry.own_events import EventBlock
+
+if TYPE_CHECKING:
+    from resilience.history.calls import Calls
 
 F = TypeVar("F", bound=Callable[..., Any])
 Client = TypeVar("Client")
@@ -191,6 +194,13 @@ class Stack:
     @property
     def breakers(self) -> Breakers:
         return self._setup.breakers
+
+    @property
+    def history(self) -> "Calls":
+        """Queries and reports over stored calls. Its first use loads SQLAlchemy."""
+        from resilience.history.calls import Calls
+
+        return Calls(self, self._setup.telemetry)
 
     @property
     def limits(self) -> Limits:

@@ -39,6 +39,7 @@ class Content:
     """Why `request` is not enough to make the call again."""
     format = ""
     route = ""
+    endpoint = ""
     wants_reply = False
 
     def __init__(self) -> None:
@@ -61,6 +62,9 @@ class Content:
 
 
 class Capture:
+    per_request = True
+    """It also sees the request that a decorated function makes."""
+
     def __init__(self, options: History) -> None:
         self._options = options
         self.layer = self._everything if options.prompts or options.replies else _parameters
@@ -97,7 +101,7 @@ def _settings(request: Mapping[str, Any], names: frozenset[str]) -> dict[str, An
 
 
 def _note_request(content: Content, call: Call) -> None:
-    content.format = call.route.format.name
+    content.format, content.endpoint = call.route.format.name, call.route.endpoint
     content.route = "function" if call.route.user_code else type(call.route).__name__
     copier = Copier(MAX_CONTENT)
     try:

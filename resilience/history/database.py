@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
@@ -175,15 +176,18 @@ class PostgreSQL(Database):
         self._url = url
         self.name = "postgresql://" + url.partition("://")[2].rpartition("@")[2].partition("?")[0]
 
-    def open(self) -> Any:
+    def load_driver(self) -> Any:
         with _loading:
             try:
-                import psycopg
+                return import_module("psycopg")
             except ImportError:
                 raise HistoryUnavailableError("install llm-resilience[postgres]") from None
+
+    def open(self) -> Any:
+        psycopg = self.load_driver()
         options = {"connect_timeout": 3, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
         options |= psycopg.conninfo.conninfo_to_dict(self._url)
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **options)  # type: ignore[arg-type]
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         # As one JSON parameter, the rows cost this process least.

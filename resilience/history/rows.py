@@ -31,7 +31,7 @@ COLUMNS = {
     ),
     EVENTS: (
         *("id", "namespace", "started", "status", "kind", "name", "run_id", "duration_ms"),
-        *("marks", "root_id", "data"),
+        *("agent", "version", "tenant", "marks", "root_id", "data"),
     ),
     DETAILS: ("id", "namespace", "started", "data"),
     # What a call spent on models other than the one in its `model` column.
@@ -165,8 +165,9 @@ class Encoder:
         marks = self._add_details(event, started, private, batch)
         return (
             *(event.id, self._namespace, started, event.status, column_text(event.kind)),
-            *(column_text(event.name), run_id, event.duration_ms, marks),
-            *(event.root_id if event.depth else "", _json((_span_fields(event), figures))),
+            *(column_text(event.name), run_id, event.duration_ms),
+            *(column_text(event.labels.get(name, "")) for name in ("agent", "version", "tenant")),
+            *(marks, event.root_id if event.depth else "", _json((_span_fields(event), figures))),
         )
 
     def _content(self, call: CallRecord) -> dict[str, Any]:
@@ -178,7 +179,7 @@ class Encoder:
             request = kept["request"] = clean(content.request)
             redacted = "parts of its request were redacted" if request != content.request else None
             kept["incomplete"] = content.incomplete or redacted
-            kept["format"], kept["route"] = content.format, content.route
+            kept["sent"] = content.route, content.format, content.endpoint
         reply = "".join(content.streamed) or content.reply
         if self._options.replies and reply is not None:
             kept["reply"] = clean(reply)
@@ -197,7 +198,7 @@ class Encoder:
 
 def _money(attos: int) -> tuple[int, int]:
     """Whole nano-dollars, and the attodollars left over: exact, and each can be summed in SQL."""
-    return divmod(attos if attos < _MOST_ATTOS else _MOST_ATTOS, NANO)
+    return divmod(min(_MOST_ATTOS, attos), NANO)
 
 
 def _json(value: Any) -> str:

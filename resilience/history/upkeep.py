@@ -47,10 +47,14 @@ def delete_older(database: Database, table: str, namespace: str, before: int) ->
     old = f"SELECT id FROM {table} WHERE namespace = ? AND started < ? LIMIT {STEP}"
     ids = [each for (each,) in database.run(old, namespace, before)]
     if ids:
-        with database.transaction():
-            for each in {table, DETAILS}:
-                delete_ids(database, each, ids)
+        delete_with_details(database, table, ids)
     return len(ids)
+
+
+def delete_with_details(database: Database, table: str, ids: Sequence[str]) -> None:
+    with database.transaction():
+        for each in {table, DETAILS}:
+            delete_ids(database, each, ids)
 
 
 def delete_ids(database: Database, table: str, ids: Sequence[str], only: str = "true") -> None:

@@ -38,6 +38,7 @@ def open_writer(option: object, namespace: str, clock: Clock) -> "Writer | None"
 
 class Writer:
     def __init__(self, place: Path | str, options: History, namespace: str, clock: Clock) -> None:
+        self.place = place
         self._database = open_database(place)
         self._options, self._namespace, self._clock = options, namespace, clock
         self._encoder = Encoder(namespace, options)
@@ -84,10 +85,10 @@ class Writer:
     def flush(self) -> None:
         """Write all that waits. If the database is away, it goes on waiting."""
         if not (self._filling.count or self._waiting or self._open):
-            return
+            return None
         # After a slow failure, callers who flush at every call must not each wait as long.
         if time.monotonic() < self._rest_until and threading.main_thread().is_alive():
-            return
+            return None
         began = time.monotonic()
         thread = threading.Thread(target=self._write, name="resilience-flush", daemon=True)
         try:

@@ -45,7 +45,7 @@ def upgrade() -> None:
     op.create_table(
         "resilience_events",
         Column("id", Text, primary_key=True),
-        *_columns(Text, "namespace status kind name run_id root_id"),
+        *_columns(Text, "namespace status kind name agent version tenant run_id root_id"),
         *_columns(BigInteger, "started"),
         *_columns(Integer, "marks"),
         *_columns(Double, "duration_ms"),

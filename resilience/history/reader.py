@@ -1,0 +1,177 @@
+"""Reads one namespace's rows, through SQLAlchemy Core."""
+
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy import ColumnElement, Connection, Engine, Select, TableClause
+
+from resilience.core.clock import Clock
+from resilience.history import rows, totals
+from resilience.history.database import Database, PostgreSQL, SQLite, open_database
+from resilience.history.errors import HistoryUnavailableError
+from resilience.history.plain import column_text
+from resilience.history.selection import Selection
+from resilience.history.stored import StoredCall, StoredEvent
+
+LOST_AFTER = 60.0
+"""Seconds without a heartbeat after which a worker is taken for dead."""
+
+Condition = ColumnElement[bool]
+
+
+def _table(name: str, *columns: str) -> TableClause:
+    return sql.table(name, *map(sql.column, (*rows.COLUMNS.get(name, ()), *columns)))
+
+
+calls, events = _table(rows.CALLS, "seq", "seen"), _table(rows.EVENTS, "seen")
+details, shares = _table(rows.DETAILS), _table(rows.SHARES)
+sums = _table(totals.TOTALS, "namespace", "grain", "bucket", *totals.DIMENSIONS, *totals.MEASURES)
+progress = _table(totals.PROGRESS, "seq")
+
+
+def big(number: float) -> ColumnElement[Any]:
+    """A bare int would be sent to PostgreSQL as 32 bits."""
+    return sql.literal(number, sql.BigInteger if isinstance(number, int) else sql.Double)
+
+
+def filled(column: ColumnElement[Any]) -> Condition:
+    """The condition of the partial indexes, in the very words that SQLite needs to use them."""
+    return column != sql.literal_column("''")
+
+
+def matching(table: TableClause, selection: Selection) -> list[Condition]:
+    """All but the period."""
+    conditions = [table.c[name].in_(sorted(values)) for name, values in selection.among.items()]
+    for names, least in selection.at_least.items():
+        first, *others = (table.c[name] for name in names.split(" + "))
+        conditions.append(sum(others, first) >= big(least))
+    return list(conditions)
+
+
+@lru_cache(maxsize=16)
+def _engine(place: Path | str) -> Engine:
+    database = open_database(place)
+    # With no pool there is nothing to close, and nothing for a fork to inherit.
+    return sql.create_engine(
+        f"{database.dialect}://", creator=database.connect, poolclass=sql.NullPool
+    )
+
+
+class Reader:
+    def __init__(
+        self, place: Path | str, namespace: str, clock: Clock, flush: Callable[[], None]
+    ) -> None:
+        self.namespace = column_text(namespace)
+        self._place, self._clock, self._flush = place, clock, flush
+
+    @contextmanager
+    def database(self) -> Iterator[Database]:
+        """For changes. Whatever fails in the block is explained in our own words."""
+        database = open_database(self._place)
+        try:
+            yield database
+        except self._database_errors() as error:
+            reason = database.explain(getattr(error, "orig", None) or error)
+            raise HistoryUnavailableError(reason) from None
+        finally:
+            database.close()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A view that no writer changes, with this process's own records in it."""
+        self._flush()
+        with self.database() as database:
+            if isinstance(database, PostgreSQL):
+                database.load_driver()
+            with _engine(self._place).connect() as connection:
+                self._give_up_on_the_lost(connection)
+                connection.exec_driver_sql(
+                    "BEGIN"
+                    if isinstance(database, SQLite)
+                    # Compiling a query would take longer than running it.
+                    else "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off"
+                )
+                yield connection
+
+    def where(self, table: TableClause, selection: Selection) -> list[Condition]:
+        return [
+            table.c.namespace == self.namespace,
+            table.c.started >= big(selection.start),
+            table.c.started < big(selection.end),
+            *matching(table, selection),
+        ]
+
+    def by_other_index(self, table: TableClause) -> Condition:
+        """The namespace, put so that SQLite does not walk its whole index for it."""
+        return table.c.namespace.concat(sql.literal_column("''")) == self.namespace
+
+    def page(
+        self,
+        selection: Selection,
+        limit: int,
+        past: tuple[int, int] | None = None,
+        *,
+        newest_first: bool,
+        columns: Sequence[str] = (),
+    ) -> Sequence[sql.RowMapping]:
+        """Calls' whole rows, or some columns. `past` is the `started` and `seq` of the last seen."""
+        key = calls.c.started, calls.c.seq
+        query = sql.select(*calls.c[tuple(columns)]) if columns else whole_rows(calls)
+        query = query.where(*self.where(calls, _from(selection, past, newest_first)))
+        if past is not None:
+            later = calls.c.seq < big(past[1]) if newest_first else calls.c.seq > big(past[1])
+            query = query.where((calls.c.started != big(past[0])) | later)
+        query = query.order_by(*(each.desc() if newest_first else each for each in key))
+        with self.snapshot() as connection:
+            return connection.execute(query.limit(limit)).mappings().all()
+
+    def find(
+        self,
+        connection: Connection,
+        table: TableClause,
+        condition: Condition,
+        limit: int = 1,
+        *,
+        with_details: bool = True,
+    ) -> list[Any]:
+        """Stored calls or events, by a column with an index of its own."""
+        query = whole_rows(table, with_details).where(self.by_other_index(table), condition)
+        found = connection.execute(query.order_by(table.c.started).limit(limit)).mappings()
+        return list(map(StoredCall if table is calls else StoredEvent, found))  # type: ignore[arg-type]
+
+    def _give_up_on_the_lost(self, connection: Connection) -> None:
+        """If the worker is alive after all, its next write puts the row right."""
+        for table in (calls, events):
+            silent = table.c.seen.between(0.0, self._clock.time() - LOST_AFTER)
+            lost = silent & (table.c.status == "running") & self.by_other_index(table)
+            if connection.execute(sql.select(table.c.id).where(lost).limit(1)).first():
+                lasted = table.c.seen * 1000.0 - table.c.started * 0.001
+                connection.execute(
+                    sql.update(table).where(lost).values(status="error", duration_ms=lasted)
+                )
+
+    def _database_errors(self) -> tuple[type[Exception], ...]:
+        psycopg = getattr(sys.modules.get("psycopg"), "Error", OSError)
+        return sql.exc.DBAPIError, sqlite3.Error, psycopg, OSError, HistoryUnavailableError
+
+
+def whole_rows(table: TableClause, with_details: bool = True) -> Select[Any]:
+    """`details` is null where there are none, and empty where they were not asked for."""
+    wanted = details.c.data if with_details else sql.literal_column("''")
+    found = sql.select(wanted).where(details.c.id == table.c.id).scalar_subquery()
+    return sql.select(table, found.label("details"))
+
+
+def _from(selection: Selection, past: tuple[int, int] | None, newest_first: bool) -> Selection:
+    start, end = selection.start, selection.end
+    if past is not None and newest_first:
+        end = min(end, past[0] + 1)
+    elif past is not None:
+        start = max(start, past[0])
+    return Selection(start, end, selection.among, selection.at_least)
