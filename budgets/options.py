@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -18,7 +18,9 @@ def _seconds(value: object) -> object:
 Duration = float | timedelta
 
 if TYPE_CHECKING:
-    Wait = Period = Any  # An option takes any `Duration`, and holds a float.
+    # An option takes any `Duration`, and holds a float.
+    Wait: TypeAlias = Any
+    Period: TypeAlias = Any
 else:
     _SECONDS = BeforeValidator(_seconds), Field(allow_inf_nan=False, le=10**8)
     Wait = Annotated[float, Field(ge=0, strict=True), *_SECONDS]

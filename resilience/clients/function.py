@@ -31,7 +31,7 @@ class FunctionRoute(UserCode):
 
     def __init__(self, function: Callable[..., Any], model: str | None) -> None:
         super().__init__(getattr(function, "__qualname__", type(function).__name__))
-        self._function = function
+        self.function = function
         self._model = model
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
@@ -59,10 +59,10 @@ class FunctionRoute(UserCode):
             args, kwargs = self._changed_arguments(call)
         if call.port.is_async and not self._is_async:
             return self._send_later(call.port, args, kwargs)
-        return self._function(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     async def _send_later(self, port: Port, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return await port.result(self._function(*args, **kwargs))
+        return await port.result(self.function(*args, **kwargs))
 
     def _changed_arguments(self, call: FunctionCall) -> tuple[tuple[Any, ...], dict[str, Any]]:
         request = {**call.request, "model": call.model} if call.takes_model else call.request

@@ -7,7 +7,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
 from budgets.labels import MAX_LABELS, label_name, label_value
-from resilience.core.records import Span
+from resilience.core.records import CallRecord, Span
 
 if TYPE_CHECKING:
     from resilience.engine.function_attempt import FunctionAttempt
@@ -28,6 +28,8 @@ class Scope:
     parent: Span | None = None
     attempt: "FunctionAttempt | None" = None
     """The innermost decorated function that is running."""
+    collectors: tuple[list[CallRecord], ...] = ()
+    """Lists to which the record of each call made here is added."""
     estimate: Any = None
     deadline = inf
     """When the first of the runs must end, by its clock's `monotonic()`."""

@@ -95,6 +95,8 @@ class Stream:
             if chunk is END or self._over:
                 return await self._end(None, closed=False)
             kind = self._feed(chunk)
+            if self.record.content is not None:
+                self.record.content.feed(chunk)
             if kind == CONTENT:
                 self._chunks += 1
                 self._silent_for = 0.0

@@ -137,6 +137,8 @@ class Attempt:
         call, record = self.call, self.call.record
         record.chosen_model, record.used_fallback = call.model, call.target is not None
         record.finish_reason, record.tool_calls = reading.finish_reason, reading.tool_calls
+        if not call.route.user_code:
+            self.record.http_status = 200
         self._settle("ok")
         if self.permit.listening:
             self.permit.tell("success")

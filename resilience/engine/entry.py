@@ -49,6 +49,8 @@ async def enter(call: Call, setups: Setups = (), labels: Mapping[str, str] = _NO
             call.deadline = min(call.deadline, outer.call.deadline)
 
     record = call.record = CallRecord(call.model, call.labels, call.clock.time())
+    for calls in scope.collectors:
+        calls.append(record)
     if scope.parent is not None:
         record.nest_in(scope.parent)
     if scope.metadata is not None:
@@ -122,7 +124,7 @@ def _end(
 ) -> None:
     record.duration_ms = (pipeline.clock.time() - record.started) * 1000
     # A function whose requests are calls of their own is no call itself.
-    hidden = progress.superseded and not record.attempts
+    hidden = progress.superseded and not (record.attempts or record.cache_hit)
     if error is None:
         record.status = "success"
     else:

@@ -182,16 +182,14 @@ class FunctionAttempt(Attempt):
     def _was_seen(self, reading: Reading) -> bool:
         if not self._seen:
             return False
-        assert reading.usage is not None
-        counts = [
-            (each.usage.input_tokens, each.usage.output_tokens) for each in self._seen if each.usage
-        ]
-        total = (sum(count[0] for count in counts), sum(count[1] for count in counts))
-        if (reading.usage.input_tokens, reading.usage.output_tokens) in (*counts, total):
-            return True
+        names = {name for each in self._seen for name in (each.model, each.response_model) if name}
+        if reading.model and not any(_same(reading.model, name) for name in names):
+            return False
         # A result that a framework built from those requests may count them in a way of its own.
-        models = {name for each in self._seen for name in (each.model, each.response_model)}
-        return not self.reported and (reading.model is None or reading.model in models)
+        if not self.reported:
+            return True
+        used = [each.usage for each in self._seen if each.usage]
+        return _counts(reading.usage) in map(_counts, (*used, sum(used, Usage())))
 
     def _summed(self, readings: list[Reading]) -> Reading:
         """Each is priced by itself, since they may differ in model and tier."""
@@ -225,6 +223,10 @@ class FunctionAttempt(Attempt):
         elif usage is not None and usage != Usage():
             self.permit.assume(self.record.model or "unknown")
         super()._settle(outcome, pause, reason)
+
+
+def _counts(usage: Usage | None) -> tuple[int, int] | None:
+    return None if usage is None else (usage.input_tokens, usage.output_tokens)
 
 
 def _same(model: str, other: str) -> bool:

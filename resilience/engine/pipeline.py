@@ -7,6 +7,7 @@ from budgets.gate import Gate
 from budgets.prices import Prices
 from resilience.core.call import Call, Handler, Layer
 from resilience.engine.attempt import Attempt
+from resilience.engine.derived import distinct
 from resilience.engine.function_attempt import FunctionAttempt
 from resilience.engine.setup import Setup
 from resilience.gates.admission import Admission
@@ -56,7 +57,12 @@ class Pipeline:
         listed = [(setup, *pair) for setup in self.setups for pair in setup.layers]
         if which == "timeout and retry":
             return [bound for _, given, bound in listed if isinstance(given, Timeout | Retry)]
-        layers = [bound for setup, _, bound in listed if setup not in which]
+        # A layer marked `per_request` needs the request itself, not the function around it.
+        layers = [
+            bound
+            for setup, given, bound in listed
+            if setup not in which or getattr(given, "per_request", False)
+        ]
         if not any(isinstance(given, Retry) for _, given, _ in listed):
             layers.append(self.setups[-1].client_retries)
         return layers
@@ -71,7 +77,7 @@ def pipeline_for(setups: Setups, layers: Layers = ()) -> Pipeline:
     if pipeline is None:
         if len(cache) >= _MAX_CACHED:
             cache.clear()
-        pipeline = cache[setups, layers] = Pipeline(tuple(dict.fromkeys(setups)), layers)
+        pipeline = cache[setups, layers] = Pipeline(distinct(setups), layers)
     return pipeline
 
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import wraps
 from inspect import iscoroutinefunction
 from math import inf
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from budgets.labels import label_value
 from budgets.ledger import LEDGER_LUA, from_units
@@ -19,6 +19,9 @@ from resilience.core.records import RunRecord
 from resilience.core.scope import Scope, active_scope, current_scope, restore_scope, script_scopes
 from resilience.engine.setup import Setup
 from resilience.gates.plan import Plan, run_line
+
+if TYPE_CHECKING:
+    from resilience.engine.parts import Part
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -112,6 +115,12 @@ class Run:
                 restore_scope(token)
 
         return cast("F", bound_async if iscoroutinefunction(function) else bound)
+
+    def part(self, *, max_cost: Amount | None = None, timeout: Duration | None = None) -> "Part":
+        """A stretch of this run with less of its money or time, which lists its calls."""
+        from resilience.engine.parts import Part
+
+        return Part(self, max_cost, timeout)
 
     @property
     def spent(self) -> Decimal:

@@ -51,8 +51,8 @@ rate = {
 
   -- What is set by hand for one scope wins over what is set for all, limit by limit.
   steer = function(line)
-    local set = (call('HGET', prefix .. 'limits', 'rate:-') or '') .. ' ' .. (hand_set(line) or '')
-    for name, limit in gmatch(set, '([%a_]+)=(%d+)') do line[name] = limit + 0 end
+    local winner, for_all = hand_set(line)
+    for name, limit in gmatch((for_all or '') .. ' ' .. (winner or ''), '([%a_]+)=(%d+)') do line[name] = limit + 0 end
   end,
 
   decode = function(text)

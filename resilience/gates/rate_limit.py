@@ -1,14 +1,20 @@
 """The `RateLimit` gate."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from budgets.gate import Gate, LimitFunction, Line
 from budgets.labels import escape, scope_text
 from budgets.options import Wait
 
-Count = Annotated[int, Field(ge=0, le=10**15)] | LimitFunction | None
+
+def _not_a_flag(value: object) -> object:
+    return str(value) if isinstance(value, bool) else value
+
+
+Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_not_a_flag)] | LimitFunction | None
 
 
 class RateLimit(Gate):
@@ -53,4 +59,13 @@ class RateLimit(Gate):
         limits = {name: n for name in self.LIMITS if isinstance(n := getattr(self, name), int)}
         varies = bool(self.overrides or self.functions())
         facts = {"per": self.labels, "only": self.only, "limits": limits, "varies": varies}
-        return [{"id": self._id, "gate": "rate_limit", **facts}]
+        overrides = {
+            label: {value: self._fixed_limits(changes) for value, changes in table.items()}
+            for label, table in self.overrides.items()
+        }
+        return [{"id": self._id, "gate": "rate_limit", "overrides": overrides, **facts}]
+
+    def _fixed_limits(self, changes: Mapping[str, Any]) -> dict[str, int | None]:
+        variant = self.changed(overrides={}, **changes)
+        limits = {name: getattr(variant, name) for name in self.LIMITS if name in changes}
+        return {name: limit for name, limit in limits.items() if not callable(limit)}

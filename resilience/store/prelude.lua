@@ -36,12 +36,12 @@ end
 -- Whether anything was ever set by hand. Until it is, no call pays for looking.
 local steered = false
 
--- The limit set by hand for a line's scope, or else for all the scopes of its kind.
+-- The limit set by hand for a line's scope, or else for all the scopes of its kind; then the latter.
 local function hand_set(line)
   local name = line.hand_set
   if not steered or name == '-' then return end
   if line.scope == '-' then return call('HGET', prefix .. 'limits', name) end
   local every = string.gsub(line.scope, '=[^,]*', '=*')
   local found = call('HMGET', prefix .. 'limits', name .. line.scope, name .. every)
-  return found[1] or found[2]
+  return found[1] or found[2], found[2]
 end
