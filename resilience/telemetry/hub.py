@@ -1,4 +1,4 @@
-"""The one stream of records, notices and events, taken off the caller's path for all who observe."""
+"""The one stream of records, notices and events, taken off the caller's path to its observers."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ from resilience.history.writer import open_writer
 from resilience.store.namespace import Namespace
 from resilience.telemetry.alerts import Alerts
 from resilience.telemetry.lanes import Begun, Discarded, Lane
-from resilience.telemetry.metrics.registry import unwatch, watch
+from resilience.telemetry.metrics.registry import watch
 from resilience.telemetry.metrics.tally import tally_for
 from resilience.telemetry.own_events import EventBlock, new_event
 
@@ -51,6 +51,9 @@ class _Uncounted(NamedTuple):
 
 class Telemetry:
     """`started`, `finished`, `discard` and `notice` never raise or wait, and suit a finalizer."""
+
+    closed = False
+    """Until the stack is next used."""
 
     def __init__(
         self,
@@ -139,9 +142,8 @@ class Telemetry:
 
     def close(self) -> None:
         self._worker.stop(timeout=1)
-        self._ticking = False
+        self._ticking, self.closed = False, True
         self.drain()
-        unwatch(self)
         for name, consumer in self._consumers.items():
             _guarded(name, consumer.close)
         for lane in self._lanes:
@@ -156,8 +158,8 @@ class Telemetry:
             self._wake()
 
     def _wake(self) -> None:
-        # Waking a thread for each call would cost more than the call. It ticks while there is traffic.
-        self._ticking = True
+        # Waking a thread for each call would cost more than the call, so it ticks under traffic.
+        self._ticking, self.closed = True, False
         self._active_at = monotonic()
         self._worker.wake()
 
@@ -185,7 +187,6 @@ class Telemetry:
             lane.wake()
 
     def _hand_on(self, batch: list[Any]) -> None:
-        watch(self)  # A closed stack may be used again.
         counted = seen = [item for item in batch if not isinstance(item, tuple)]
         if len(counted) < len(batch):
             batch = [item.record if type(item) is _Uncounted else item for item in batch]

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from inspect import iscoroutinefunction
 from math import inf
@@ -86,9 +87,9 @@ class Lane:
         in_the_sink = self._thread is threading.current_thread()
         if self._flushed == self._offered or in_the_sink:
             return None
-        last = next(reversed(self._queue.copy()), None)
-        if isinstance(last, threading.Event):
-            return last
+        with suppress(IndexError):
+            if isinstance(last := self._queue[-1], threading.Event):
+                return last
         mark = threading.Event()
         self._queue.append(mark)
         self._worker.wake()

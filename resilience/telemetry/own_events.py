@@ -1,10 +1,11 @@
 """`stack.emit` and `stack.span`: events that agents and users add to the stream."""
 
+import re
 from collections.abc import Mapping
 from contextvars import Token
 from typing import TYPE_CHECKING, Any
 
-from budgets.labels import label_name, label_value
+from budgets.labels import label_value
 from resilience.core.events import Event
 from resilience.core.scope import Scope, active_scope, current_scope, restore_scope
 from resilience.history.plain import plain
@@ -15,11 +16,14 @@ if TYPE_CHECKING:
 
 MAX_VALUE_BYTES = 65_536
 _OUR_KINDS = ("model", "run", "notice")
+_is_word = re.compile(r"[\w.:-]{1,64}").fullmatch
 
 
 def new_event(namespace: Namespace, kind: str, name: str, data: Mapping[str, Any]) -> Event:
     """An event, stamped with the labels and the parent that surround the caller."""
-    if label_name(kind) in _OUR_KINDS:
+    if not (isinstance(kind, str) and _is_word(kind)):
+        raise ValueError(f"An event's kind is one short word, such as 'tool', not {kind!r:.80}.")
+    if kind in _OUR_KINDS:
         raise ValueError(f"Events of the kind {kind!r} come from the stack. Use another word.")
     scope = current_scope()
     name = label_value("event name", name)

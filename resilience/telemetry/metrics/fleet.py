@@ -75,7 +75,8 @@ class Fleet:
             readings = [self._readings[place] for place in places]
         values: Values = {}
         for reading in readings:
-            reading.join(deadline - monotonic())
+            if reading.is_alive():
+                reading.join(deadline - monotonic())
             read, up = reading.values, ("store_up", reading.namespace)
             values |= read or {}
             values[up] = 0 if read is None else values.get(up, 1)
@@ -93,7 +94,10 @@ class _Reading(threading.Thread):
     def __init__(self, hubs: list["Telemetry"], top: int) -> None:
         super().__init__(target=self._read, args=(hubs, top), name="resilience-scrape", daemon=True)
         self.namespace = hubs[0].tally.label
-        self.start()
+        try:
+            self.start()
+        except RuntimeError:  # Some Pythons start no thread at exit, when a job pushes its metrics.
+            self.run()
 
     def _read(self, hubs: list["Telemetry"], top: int) -> None:
         with suppress(StoreUnavailableError):

@@ -65,13 +65,14 @@ class Timings(list[float]):
 
     def __init__(self, histogram: Histogram, *labels: str) -> None:
         self._histogram, self._labels = histogram, labels
+        self._series: Histogram | None = None
 
     def publish(self) -> None:
         if not self:
             return
         # prometheus-client has no public way to observe many values at once, and one at a time
         # would cost more than all the rest of a call's metrics.
-        series = self._histogram.labels(*self._labels)
+        series = self._series = self._series or self._histogram.labels(*self._labels)
         self.sort()
         below = 0
         while below < len(self):

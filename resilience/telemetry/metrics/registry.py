@@ -4,7 +4,6 @@ import asyncio
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from prometheus_client import REGISTRY, CollectorRegistry, Metric, make_asgi_app, make_wsgi_app
@@ -22,30 +21,27 @@ if TYPE_CHECKING:
 _OTHER_WORKERS_LAG = 0.12
 """Seconds, a little over two ticks, in which other workers publish the calls they have finished."""
 
-_open: "weakref.WeakKeyDictionary[Telemetry, int]" = weakref.WeakKeyDictionary()
-_order = count()
+_hubs: "weakref.WeakKeyDictionary[Telemetry, None]" = weakref.WeakKeyDictionary()
+"""Oldest first."""
 
 
 def watch(hub: "Telemetry") -> None:
-    """Have scrapes cover a stack, until it is closed or collected."""
+    """Have scrapes cover a stack, for as long as it lives."""
     with lock:
-        if hub not in _open:
-            _open[hub] = next(_order)
+        _hubs[hub] = None
 
 
-def unwatch(hub: "Telemetry") -> None:
+def _all_hubs() -> "list[Telemetry]":
     with lock:
-        _open.pop(hub, None)
-        hub.tally.publish()
+        return list(_hubs)
 
 
 def _open_hubs() -> "list[Telemetry]":
-    with lock:
-        return list(_open)
+    return [hub for hub in _all_hubs() if not hub.closed]
 
 
 def _catch_up() -> None:
-    for hub in _open_hubs():
+    for hub in _all_hubs():
         hub.drain()
     publish_all()
 

@@ -20,20 +20,22 @@ class _Calls:
 
     def __init__(self, namespace: str, model: str) -> None:
         self.model = model
-        self.labels = (namespace, model)
         self.statuses = {"success": 0, "error": 0, "timeout": 0}
-        self.durations = Timings(the.CALL_DURATION, *self.labels)
-        self.first_tokens = Timings(the.FIRST_TOKEN, *self.labels)
+        self.durations = Timings(the.CALL_DURATION, namespace, model)
+        self.first_tokens = Timings(the.FIRST_TOKEN, namespace, model)
+        # Series begin at 0, since Prometheus sees no increase in one that is born at 1.
+        self._series = {each: the.CALLS.labels(namespace, model, each) for each in self.statuses}
+        for counter in (the.RETRIES, the.UNKNOWN_COST, the.CACHE_HITS):
+            counter.labels(namespace, model)
 
     def publish(self) -> None:
-        # Zeros too: Prometheus sees no increase in a series that is born at 1.
-        for status, count in self.statuses.items():
-            the.CALLS.labels(*self.labels, status).inc(count)
-            self.statuses[status] = 0
-        for counter in (the.RETRIES, the.UNKNOWN_COST, the.CACHE_HITS):
-            counter.labels(*self.labels)
-        self.durations.publish()
-        self.first_tokens.publish()
+        if self.durations:
+            for status, count in self.statuses.items():
+                if count:
+                    self._series[status].inc(count)
+                    self.statuses[status] = 0
+            self.durations.publish()
+            self.first_tokens.publish()
 
 
 class _Attempts:
@@ -41,19 +43,25 @@ class _Attempts:
 
     def __init__(self, namespace: str, model: str, provider: str) -> None:
         self.model, self.provider = model, provider
-        self.labels = (namespace, model, provider)
+        labels = (namespace, model, provider)
         self.succeeded = self.input = self.output = self.cached = self.attos = 0
-        self.durations = Timings(the.ATTEMPT_DURATION, *self.labels)
+        self.durations = Timings(the.ATTEMPT_DURATION, *labels)
         self.waits = Timings(the.RATE_LIMIT_WAIT, namespace, model)
+        self._series = (
+            the.ATTEMPTS.labels(*labels, "success"),
+            the.TOKENS.labels(*labels, "input"),
+            the.TOKENS.labels(*labels, "output"),
+            the.CACHED_TOKENS.labels(*labels),
+            the.COST.labels(*labels),
+        )
 
     def publish(self) -> None:
         if self.durations:
-            the.ATTEMPTS.labels(*self.labels, "success").inc(self.succeeded)
-            the.TOKENS.labels(*self.labels, "input").inc(self.input)
-            the.TOKENS.labels(*self.labels, "output").inc(self.output)
-            the.CACHED_TOKENS.labels(*self.labels).inc(self.cached)
-            the.COST.labels(*self.labels).inc(self.attos / DOLLAR)
+            sums = (self.succeeded, self.input, self.output, self.cached, self.attos / DOLLAR)
             self.succeeded = self.input = self.output = self.cached = self.attos = 0
+            for series, amount in zip(self._series, sums, strict=True):
+                if amount:
+                    series.inc(amount)
             self.durations.publish()
         self.waits.publish()
 
@@ -98,8 +106,7 @@ class Tally:
     def publish(self) -> None:
         with lock:
             for calls in self._calls.values():
-                if calls.durations:
-                    calls.publish()
+                calls.publish()
             for attempts in self._attempts.values():
                 attempts.publish()
             while self._rare:
