@@ -13,9 +13,12 @@ from resilience.config.values import as_table, duration, options, typed
 from resilience.core.route import Target
 from resilience.gates.breaker import Breaker
 from resilience.gates.rate_limit import RateLimit
+from resilience.history.options import History
+from resilience.middleware.cache import Cache
 from resilience.middleware.fallback import Fallback
 from resilience.middleware.retry import Retry
 from resilience.middleware.timeout import Timeout
+from resilience.telemetry.alerts import Slack, Webhook
 
 _QUOTE_DOTS = 'In TOML, put quotes around a name that has a dot: "gpt-4.1".'
 
@@ -48,15 +51,9 @@ def _target(given: Any) -> Target:
     return Target(given.get("model", ""), params=given.get("params"))
 
 
-def _cache(table: Any) -> Any:
-    from resilience.middleware.cache import Cache
-
-    return Cache(**options(table, ("ttl",)))
-
-
 LAYERS: dict[str, Callable[[Any], Any]] = {
     "timeout": lambda table: Timeout(**options(table, Timeout.model_fields)),
-    "cache": _cache,
+    "cache": lambda table: Cache(**options(table, ("ttl",))),
     "fallback": _fallback,
     "retry": lambda table: Retry(**options(table, ("base", "max_delay"))),
     "breaker": lambda table: Breaker(**options(table, ("within", "cooldown"))),
@@ -82,23 +79,19 @@ def checked_prices(prices: dict[str, Any]) -> dict[str, Any]:
 
 
 def alert(given: Any) -> Any:
-    from resilience.telemetry.alerts import Slack, Webhook
-
     kinds = {"slack": Slack, "webhook": Webhook}
     table = dict(as_table(given))
     named = [kind for kind in kinds if kind in table]
     if len(named) != 1:
         raise ValueError('give each alert one of slack = "URL" and webhook = "URL".')
     url = table.pop(named[0])
-    return kinds[named[0]](url, **options(table, ("duration_above",)))
+    return kinds[named[0]](url, **options(table, ("duration_above", "timeout")))
 
 
 def _history(given: Any) -> Any:
     if not isinstance(given, dict):
         return False if typed(given) is False else _text(given)
-    from resilience.history import History
-
-    return History(**options(given, ("retention",)))
+    return History(**options(given))
 
 
 def _estimate(table: Any) -> Usage:

@@ -69,7 +69,10 @@ def duration(name: str, value: Any) -> Any:
         raise ValueError(f"{name}: {error}") from None
 
 
-_TEXT = ("per", "only", "url", "secret", "events", "headers", "timezone")
+_TEXT = (
+    *("per", "only", "url", "secret", "events", "version", "ignore_labels"),
+    *("redact_fields", "redact_patterns", "placeholder"),
+)
 
 
 def options(table: Any, durations: Collection[str] = ()) -> dict[str, Any]:

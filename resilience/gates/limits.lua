@@ -1,4 +1,5 @@
--- Reads rate counters for `Limits`. Each is named "family scope hand_set".
+-- Reads rate counters for `Limits`. Each is named "family scope hand_set", and gives "used/limit"
+-- for each kind of limit, with the limit only if it was set by hand.
 if ARGV[2] == 'list' then
   return call('ZSCAN', prefix .. 'rates', ARGV[3], 'COUNT', '200')
 end
@@ -7,17 +8,17 @@ steered = call('GET', prefix .. 'steered')
 local rows = {}
 for i = 3, #ARGV do
   local family, scope, name = match(ARGV[i], '^(%S+) (%S+) (%S+)')
-  local line = { family = family, scope = scope, hand_set = name, key = prefix .. family .. ':' .. scope }
+  local line = { scope = scope, hand_set = name, key = prefix .. family .. ':' .. scope }
   local state = rate.decode(call('GET', line.key))
   line.state = state
-  rate.parse(line, '1 - - - - -')
+  rate.steer(line)
   drop_old_slots(line)
-  local row = {}
-  for index = 1, 5 do
-    local limit = line.limit[index]
-    row[index] = format('%d/%s', index == 5 and state.live or measure(index, state), limit and whole(limit) or '')
-  end
-  rows[i - 2] = table.concat(row, ' ')
+  if state.changed then rate.save(line, state) end
+  local function figures(used, limit) return format('%d/%s', used, limit and whole(limit) or '') end
+  rows[i - 2] = table.concat({
+    figures(state.requests, line.rpm), figures(state.input + state.output, line.tpm),
+    figures(state.input, line.input_tpm), figures(state.output, line.output_tpm),
+    figures(state.live, line.concurrent),
+  }, ' ')
 end
-for i = 1, #unsaved do rate.save(unsaved[i], unsaved[i].state) end
 return rows

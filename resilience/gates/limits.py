@@ -7,11 +7,12 @@ from typing import Any
 from budgets.labels import as_labels, label_name, parse_scope, scope_text, unescape
 from budgets.options import suggest
 from budgets.threads import in_thread
+from resilience.gates.plan import BREAKER_LUA
 from resilience.gates.rate_limit import RateLimit
 from resilience.store.base import lua
 from resilience.store.steering import Steering
 
-_LUA = lua("resilience.gates", "rate_limit") + lua("resilience.gates", "limits")
+_LUA = BREAKER_LUA + lua("resilience.gates", "rate_limit") + lua("resilience.gates", "limits")
 _PAGE = 100
 _EACH = "*"
 

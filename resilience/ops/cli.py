@@ -14,6 +14,15 @@ from resilience.ops.invocation import Invocation
 from resilience.ops.output import Code, CommandError, note
 
 COMMANDS = {
+    "status": "commands.status",
+    "breakers": "commands.breakers",
+    "budgets": "commands.budgets",
+    "limits": "commands.limits",
+    "audit": "commands.audit",
+    "prices": "commands.prices",
+    "alerts": "commands.alerts",
+    "exporter": "commands.exporter",
+    "doctor": "commands.doctor",
     "demo": "commands.demo",
 }
 """Each subcommand's module. Its `app` holds one command of that name, or is a group."""

@@ -1,0 +1,52 @@
+"""`resilience prices`."""
+
+from decimal import Decimal
+from typing import Annotated
+
+import typer
+
+from budgets.prices import Prices
+from budgets.rates import FEES
+from resilience.ops.invocation import invocation
+from resilience.ops.output import CommandError, Json, print_json, print_table, say
+
+app = typer.Typer(name="prices", help="See what models cost.", no_args_is_help=True)
+
+
+@app.command()
+def show(
+    ctx: typer.Context,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="Such as gpt-4o or azure/gpt-4o.")],
+    as_json: Json = False,
+) -> None:
+    """Show a model's rates and their source. The config file's prices come first."""
+    found = Prices(invocation(ctx).configured.get("prices")).describe(model)
+    if found is None:
+        raise CommandError(
+            f"{model!r} has no known price. Name it with its provider, as in azure/gpt-4o, or give "
+            "it one under [prices] in the config file."
+        )
+    if as_json:
+        print_json(found)
+        return
+    say(f"{found.model}, from {found.source}")
+    sizes = {"Context window": found.context_window, "Longest output": found.max_output}
+    for name, tokens in sizes.items():
+        if tokens:
+            say(f"{name}: {tokens:,} tokens")
+    say("USD per million tokens:")
+    kinds = list({kind: None for rates in found.rates.values() for kind in rates})
+    headings = [f">{kind.replace('_', ' ')}{' per 1,000' * (kind in FEES)}" for kind in kinds]
+    rows = [(when, *(_rate(row.get(k)) for k in kinds)) for when, row in found.rates.items()]
+    if len(kinds) > 4:  # Too wide for a terminal: put the kinds down the side.
+        by_kind = list(zip(*rows, strict=True))[1:]
+        rows = [(name[1:], *rates) for name, rates in zip(headings, by_kind, strict=True)]
+        headings = list(found.rates)
+    print_table(("", *headings), rows)
+
+
+def _rate(rate: Decimal | None) -> str | None:
+    if rate is None:
+        return None
+    dollars, _, cents = f"{rate:f}".partition(".")
+    return f"${dollars}.{cents:0<2}"

@@ -1,0 +1,1 @@
+"""`resilience demo`: the real OpenAI SDK meets an outage and a budget."""

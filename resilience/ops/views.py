@@ -1,0 +1,113 @@
+"""Breakers, budgets and rate limits as tables, for their own commands and for `status`."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from budgets import BudgetStatus
+from budgets.ledger import show_amount
+from resilience.gates.breakers import BreakerStatus
+from resilience.gates.limits import LimitStatus
+from resilience.ops.output import Styled, json_ready, table
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+_STATE_COLOURS = {"closed": "green", "half-open": "yellow", "open": "red"}
+
+
+def scope_words(scope: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in scope.items()) or "all calls"
+
+
+def amount(unit: str, value: Decimal | None) -> str | None:
+    return None if value is None else show_amount(unit, value)
+
+
+def time_until(moment: datetime | None) -> str | None:
+    """Such as "3h 05m", which needs no time zone."""
+    if moment is None:
+        return None
+    seconds = max(round((moment - datetime.now(UTC)).total_seconds()), 0)
+    minutes, hours = seconds // 60, seconds // 3600
+    if hours >= 24:
+        return f"{hours // 24}d {hours % 24}h"
+    if hours:
+        return f"{hours}h {minutes % 60:02}m"
+    return f"{minutes}m {seconds % 60:02}s" if minutes else f"{seconds}s"
+
+
+def breaker_table(entries: Sequence[BreakerStatus]) -> "Table":
+    rows = [
+        (
+            f"{each.model} {scope_words(each.scope)}" if each.scope else each.model,
+            each.endpoint or "all",
+            Styled(each.state, _STATE_COLOURS[each.state]),
+            f"{each.failures}/{each.calls}" if each.state == "closed" else None,
+            time_until(each.until) if each.state == "open" else None,
+            _why(each),
+        )
+        for each in entries
+    ]
+    return table(("Model", "Endpoint", "State", ">Failed", ">Ends in", "Why"), rows)
+
+
+def budget_table(entries: Sequence[BudgetStatus]) -> "Table":
+    columns: dict[str, list[Any]] = {
+        "Budget": [f"{each.period} {each.enforcement}" for each in entries],
+        "For": [scope_words(each.scope) for each in entries],
+        ">Limit": [_limit(amount(e.unit, e.limit) or "none", e.set_by_hand) for e in entries],
+        ">Spent": [amount(each.unit, each.spent) for each in entries],
+        ">Held": [amount(each.unit, each.held) for each in entries],
+        ">Unconfirmed": [amount(each.unit, each.unconfirmed) for each in entries],
+        ">Left": [_share(amount(e.unit, e.remaining), e.used, e.limit) for e in entries],
+        ">Resets in": [time_until(each.resets_at) for each in entries],
+    }
+    if not any(each.unconfirmed for each in entries):
+        del columns[">Unconfirmed"]
+    made = table(list(columns), zip(*columns.values(), strict=True))
+    return _with_legend(made, any(each.set_by_hand for each in entries))
+
+
+def budget_json(entries: Sequence[BudgetStatus]) -> list[dict[str, Any]]:
+    return [json_ready(e) | {"remaining": e.remaining, "exceeded": e.exceeded} for e in entries]
+
+
+def limit_table(entries: Sequence[LimitStatus]) -> "Table":
+    rows = [
+        (
+            each.name,
+            scope_words(each.scope),
+            each.endpoint,
+            _limit("?" if each.limit is None else f"{each.limit:,}", each.set_by_hand),
+            _share(f"{each.used:,}", each.used, each.limit),
+            "differs by label" if each.varies else "",
+        )
+        for each in entries
+    ]
+    made = table(("Rate", "For", "Endpoint", ">Limit", ">In use", ""), rows)
+    return _with_legend(made, any(each.set_by_hand for each in entries))
+
+
+def _why(entry: BreakerStatus) -> str | None:
+    if entry.cause == "manual":
+        return f"by hand: {entry.reason}" if entry.reason else "by hand"
+    return entry.cause and entry.cause.replace("_", " ")
+
+
+def _limit(text: str, set_by_hand: bool) -> object:
+    return Styled(f"*{text}", "cyan") if set_by_hand else text
+
+
+def _share(text: str | None, used: Decimal | int, limit: Decimal | int | None) -> object:
+    """Yellow from 80% of the limit, and red at it."""
+    if text is None or limit is None or used * 5 < limit * 4:
+        return text
+    return Styled(text, "red" if used >= limit else "yellow")
+
+
+def _with_legend(made: "Table", any_by_hand: bool) -> "Table":
+    if any_by_hand:
+        made.caption, made.caption_justify = "* set by hand", "left"
+    return made

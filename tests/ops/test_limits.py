@@ -1,0 +1,28 @@
+import pytest
+
+from resilience import RateLimit, RateLimitExceededError
+
+
+@pytest.mark.parametrize(
+    "words", ["rpm 1 model=gpt-4o", "gpt-4o --rpm 1", "--model gpt-4o rpm=1", "--rpm 1"]
+)
+def test_set_binds_a_running_stack(run, make_stack, ask, words):
+    stack = make_stack(RateLimit(rpm=100, tpm=1000, max_wait=0))
+    ask(stack)
+    assert run("limits", "set", *words.split()).code == 0
+    with pytest.raises(RateLimitExceededError):
+        ask(stack)
+    rows = run("limits", "status", "gpt-4o", "--json").json
+    assert [(r["name"], r["limit"], r["used"], r["set_by_hand"]) for r in rows] == [
+        ("rpm", 1, 1, True),
+        ("tpm", 1000, 15, False),
+    ]
+    assert "*1" in run("limits", "status").out
+
+
+@pytest.mark.parametrize("words", ["rpm -1", "rpm 1.5", "rmp 5", "rpm 5 tenant=acme", "gpt-4o"])
+def test_mistakes(run, make_stack, ask, words):
+    stack = make_stack(RateLimit(rpm=100))
+    ask(stack)
+    assert run("limits", "set", *words.split()).code == 2
+    assert stack.audit() == []
