@@ -123,6 +123,14 @@ def test_a_record_tells_the_whole_story_and_no_secret(make_stack, provider, cloc
     assert "CANARY" not in f"{told} {last_call()!r} {stack!r}"
 
 
+def test_the_innermost_label_wins_and_a_clients_are_defaults(make_local_stack, provider):
+    stack = make_local_stack()
+    client = stack.wrap(provider.openai(), agent="client", plan="free", tenant="client")
+    with context(tenant="x", agent="block"):
+        stack(agent="outer")(stack(agent="inner")(lambda: ask(client)))()
+    assert last_call().labels == {"agent": "inner", "plan": "free", "tenant": "x"}
+
+
 def test_the_providers_error_is_raised_with_every_attempt_noted(make_local_stack, provider, clock):
     provider.always(Reply(status=500))
     with pytest.raises(openai.InternalServerError) as failed:

@@ -27,7 +27,12 @@ async def enter(call: Call, setups: Setups = (), labels: Mapping[str, str] = _NO
     """Take a call through these stacks, and those of the functions and runs around it."""
     scope = current_scope()
     setups = scope.setups + setups
-    call.labels = merged_labels(labels, scope.labels) if labels else scope.labels
+    if not labels:
+        call.labels = scope.labels
+    elif call.route.user_code:  # A function's labels are a `context` around its body.
+        call.labels = merged_labels(scope.labels, labels)
+    else:  # A client's are defaults.
+        call.labels = merged_labels(labels, scope.labels)
     call.runs, call.deadline = scope.runs, scope.deadline
     outer = scope.attempt
     while outer is not None and outer.ended:  # A task or thread has outlived its function.
