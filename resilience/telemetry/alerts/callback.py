@@ -3,18 +3,18 @@
 import asyncio
 import inspect
 import itertools
-import weakref
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 from pydantic import Field, field_validator
 
 from resilience.telemetry.alerts.alert import Alert
 from resilience.telemetry.alerts.destination import DeliveryError, Destination, fingerprint
 
-_places: "weakref.WeakValueDictionary[tuple[str, int], Callback]" = weakref.WeakValueDictionary()
+_places: "WeakValueDictionary[tuple[str, int, int], Callback]" = WeakValueDictionary()
 
 
 class Callback(Destination):
@@ -28,7 +28,8 @@ class Callback(Destination):
     digest: bool = False
 
     def __init__(self, function: Callable[[Alert], object] | None = None, **options: Any) -> None:
-        super().__init__(function=function, **options)
+        options["function"] = function
+        super().__init__(**options)
 
     @field_validator("function", mode="plain")
     @classmethod
@@ -48,11 +49,12 @@ class Callback(Destination):
         # Two lambdas, or the `append` of two lists, have one origin. Workers that run the same
         # code meet them in the same order.
         origin = _origin(self.function)
-        places = [key for key, other in list(_places.items()) if other.function == self.function]
-        free = (key for n in itertools.count() if (key := (origin, n)) not in _places)
-        place = places[0] if places else next(free)
-        _places[place] = self
-        return fingerprint(origin, str(place[1]))
+        peers = [(n, other) for (name, n, _), other in list(_places.items()) if name == origin]
+        same = (n for n, other in peers if other.function == self.function)
+        free = (n for n in itertools.count() if all(n != taken for taken, _ in peers))
+        place = next(itertools.chain(same, free))
+        _places[origin, place, id(self)] = self
+        return fingerprint(origin, str(place))
 
     def send(self, alert: Alert) -> None:
         try:

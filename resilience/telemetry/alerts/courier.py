@@ -11,7 +11,6 @@ from itertools import islice
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.process import Worker, renew_after_fork
 from resilience.store.namespace import Namespace
-from resilience.store.notices import parse_notice
 from resilience.telemetry.alerts import messages
 from resilience.telemetry.alerts.alert import Alert
 from resilience.telemetry.alerts.cursor import CLAIM, Cursor
@@ -84,6 +83,7 @@ class Courier:
                 return None
             delay = self._round(CLAIM)
         if delay is not None:
+            _busy.add(self)
             return delay
         _busy.discard(self)
         return POLL
@@ -144,7 +144,7 @@ class Courier:
         if kind not in self.destination.events:
             return None
         try:
-            return messages.of_notice(parse_notice(entry, self._namespace.name))
+            return messages.of_entry(entry, self._namespace.name)
         except (ValueError, LookupError, ArithmeticError):
             log.error("A %s notice in the store cannot be read, and is skipped.", kind)
             return None

@@ -50,7 +50,7 @@ class Alerts:
         for courier in self._couriers:
             destination = courier.destination
             wanted = [each for each in notices if each.kind in destination.events]
-            alerts = [messages.of_notice(each) for each in wanted if not each.shared]
+            alerts = [messages.of_own(each) for each in wanted if not each.shared]
             if destination.cost_above is not None or destination.duration_above is not None:
                 calls = (each for each in items if isinstance(each, CallRecord))
                 above = (messages.of_call(each, destination, self._namespace) for each in calls)

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from math import ceil
 from typing import Any, NamedTuple
 
-from budgets.labels import show_scope
+from budgets.labels import parse_scope, show_scope
 from budgets.ledger import show_amount
 from budgets.money import show
 from resilience.core.events import Notice
 from resilience.core.records import CallRecord, new_id
+from resilience.store.notices import parse_notice
 from resilience.telemetry.alerts.alert import Alert
 from resilience.telemetry.alerts.destination import Destination, fingerprint
 
@@ -37,12 +39,21 @@ class _Words(NamedTuple):
     command: Sequence[str]
 
 
-def of_notice(notice: Notice) -> Alert:
-    details = dict(notice.details)
-    if notice.shared:
-        id = fingerprint(notice.namespace, notice.kind, repr(notice.time), show_scope(notice.scope))
-    else:
-        id, details["worker"] = new_id(), f"{socket.gethostname()}:{os.getpid()}"
+def of_entry(entry: str, namespace: str) -> Alert:
+    """The alert for an entry of the store's log."""
+    notice = parse_notice(entry, namespace)
+    # A notice's scope has the `only` labels too, but a limit is set by the `per` labels alone.
+    per = {"per": tuple(parse_scope(entry.split()[2]))} if "period" in notice.details else {}
+    return _of_notice(notice, fingerprint(namespace, entry), per)
+
+
+def of_own(notice: Notice) -> Alert:
+    """The alert for a notice that only this worker has."""
+    return _of_notice(notice, new_id(), {"worker": f"{socket.gethostname()}:{os.getpid()}"})
+
+
+def _of_notice(notice: Notice, id: str, more: Mapping[str, Any]) -> Alert:
+    details = {**notice.details, **more}
     words = _WORDING[notice.kind.partition("_")[0]](notice.kind, notice.scope, details)
     time = datetime.fromtimestamp(notice.time, UTC)
     return _alert(
@@ -136,13 +147,13 @@ def _budget(kind: str, scope: Mapping[str, str], details: Mapping[str, Any]) -> 
         state = f"has reached its {details['enforcement']} limit"
         effect = "Calls that do not fit are refused." if hard else "Calls go on."
     resets = f"It resets at {_at(end)}." if (end := details["resets_at"]) else "It never resets."
-    raised = 2 * max(limit, spent if spent >= 2 * limit else 0) or Decimal(1)
+    raised = 2 * (limit if spent < 2 * limit else Decimal(ceil(spent))) or Decimal(1)
     return _Words(
         f"The {period} budget{_whose(scope)} {state}: {figures}.",
         f"{effect} {resets} To raise the limit to {show_amount(unit, raised)}:",
         (
             *("budgets", "set", period, f"{raised.normalize():f}"),
-            *(f"{name}={value}" for name, value in scope.items()),
+            *(f"{name}={scope[name]}" for name in details["per"] or scope),
             *(() if unit == "usd" else ("--unit", unit)),
         ),
     )

@@ -71,7 +71,8 @@ class Slack(_Posted):
     DIGEST_SIZE: ClassVar[int] = 1000
 
     def __init__(self, url: str | None = None, **options: Any) -> None:
-        super().__init__(url=url, **options)
+        options["url"] = url
+        super().__init__(**options)
 
     def send(self, alert: Alert) -> None:
         text = alert.text
@@ -90,7 +91,8 @@ class Webhook(_Posted):
     headers: Mapping[str, SecretStr] = {}
 
     def __init__(self, url: str | None = None, **options: Any) -> None:
-        super().__init__(url=url, **options)
+        options["url"] = url
+        super().__init__(**options)
 
     @field_validator("secret", mode="plain")
     @classmethod
