@@ -1,5 +1,6 @@
 """Real servers on free loopback ports, for the tests, the benchmark and the soak."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -37,10 +38,12 @@ class RedisServer:
 
     `args` follow the defaults on the command line, so they win: `RedisServer("--appendonly",
     "yes")` keeps its data across `restart()`, and a plain one comes back empty. `config` is the
-    text of a configuration file, which a Sentinel needs.
+    text of a configuration file, which a Sentinel needs. To test another server, such as Valkey,
+    name its program in REDIS_SERVER.
     """
 
-    def __init__(self, *args, port=None, config="", executable="redis-server"):
+    def __init__(self, *args, port=None, config="", executable=None):
+        executable = executable or os.environ.get("REDIS_SERVER", "redis-server")
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.folder = Path(tempfile.mkdtemp(prefix="redis-"))
@@ -116,6 +119,56 @@ class RedisServer:
 
     def __exit__(self, *exc_info):
         self.close()
+
+
+@contextlib.contextmanager
+def redis_with_sentinel(password):
+    """Gives a Sentinel that watches the service "main", its master, and its replica."""
+    login = ("--requirepass", password, "--masterauth", password, "--repl-diskless-sync-delay", 0)
+    with (
+        RedisServer(*login) as master,
+        RedisServer(*login, "--replicaof", "127.0.0.1", master.port) as replica,
+    ):
+        with replica.client(password=password) as client:
+            wait_until(lambda: client.info()["master_link_status"] == "up", what="the replica")
+        config = (
+            f"sentinel monitor main 127.0.0.1 {master.port} 1\n"
+            f"sentinel auth-pass main {password}\n"
+            "sentinel down-after-milliseconds main 1000\n"
+            "sentinel failover-timeout main 2000\n"
+        )
+        with RedisServer("--sentinel", config=config) as sentinel, sentinel.client() as client:
+            wait_until(
+                lambda: any(
+                    each["slave-repl-offset"] >= 0 and each["master-link-status"] == "ok"
+                    for each in client.sentinel_slaves("main")
+                ),
+                what="Sentinel to find the replica",
+            )
+            yield sentinel, master, replica
+
+
+@contextlib.contextmanager
+def redis_cluster(shards):
+    """Gives the nodes of a Cluster, each with an equal range of the slots."""
+    with contextlib.ExitStack() as cleanup:
+        nodes, buses = [], [free_port() for _ in range(shards)]
+        for index, bus in enumerate(buses):
+            node = RedisServer("--cluster-enabled", "yes", "--cluster-port", bus)
+            nodes.append(cleanup.enter_context(node))
+            first, last = index * 16384 // shards, (index + 1) * 16384 // shards - 1
+            with node.client() as client:
+                client.execute_command("CLUSTER", "ADDSLOTSRANGE", first, last)
+                client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
+                for other, its_bus in zip(nodes[:-1], buses, strict=False):
+                    client.execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, its_bus)
+        for node in nodes:
+            with node.client() as client:
+                wait_until(
+                    lambda: b"cluster_state:ok" in client.execute_command("CLUSTER", "INFO"),
+                    what="the Cluster to form",
+                )
+        yield nodes
 
 
 class PostgresServer:

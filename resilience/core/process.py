@@ -3,18 +3,27 @@
 import atexit
 import logging
 import os
+import queue
 import sys
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 log = logging.getLogger("resilience")
 
 _LINGER = 10.0
 """Seconds that a thread with nothing to do waits for more before it ends."""
+_EXIT_PATIENCE = 10.0
+
+_SERVERLESS = {
+    "AWS_LAMBDA_FUNCTION_NAME": "AWS Lambda",
+    "FUNCTION_TARGET": "Google Cloud Functions",
+    "K_SERVICE": "Cloud Run",
+    "FUNCTIONS_WORKER_RUNTIME": "Azure Functions",
+    "VERCEL_REGION": "Vercel",
+}
 
 
 class Forkable(Protocol):
@@ -25,6 +34,8 @@ class Forkable(Protocol):
 _forkables: "weakref.WeakValueDictionary[int, Forkable]" = weakref.WeakValueDictionary()
 _exit_jobs: list[Callable[[], None]] = []
 _exit_hooked_in: set[int] = set()
+_imported_in = os.getpid()
+_exit_now = os._exit
 
 
 def renew_after_fork(owner: Forkable) -> None:
@@ -39,7 +50,7 @@ def _after_fork() -> None:
 
 
 def at_exit(job: Callable[[], None]) -> Callable[[], None]:
-    """Run a job when this process ends, even as a multiprocessing child, which skips `atexit`."""
+    """Run a job when this process ends, even as a forked child, which skips `atexit`."""
     _exit_jobs.append(job)
     return job
 
@@ -51,10 +62,31 @@ def _run_exit_jobs() -> None:
 
 def _hook_child_exit() -> None:
     # A child drops the finalizers that it inherits, so this is done on first use, not at fork.
-    util = sys.modules.get("multiprocessing.util")
-    if util is not None and os.getpid() not in _exit_hooked_in:
-        _exit_hooked_in.add(os.getpid())
+    pid = os.getpid()
+    if pid in _exit_hooked_in:
+        return
+    _exit_hooked_in.add(pid)
+    if (util := sys.modules.get("multiprocessing.util")) is not None:
         util.Finalize(None, _run_exit_jobs, exitpriority=0)
+    # The children of Celery, of RQ and of a plain fork leave by os._exit, which has no hook.
+    if pid != _imported_in or not sys.modules.keys().isdisjoint(("billiard", "rq")):
+        os._exit = _finish_then_exit
+
+
+def _finish_then_exit(status: int) -> NoReturn:
+    try:
+        if os.getpid() in _exit_hooked_in:
+            # On a thread, so that an exit is never held up by a lock that its caller holds.
+            finishing = threading.Thread(target=_run_exit_jobs, daemon=True)
+            finishing.start()
+            finishing.join(_EXIT_PATIENCE)
+    finally:
+        _exit_now(status)
+
+
+def serverless_host() -> str | None:
+    """The host's name, if it freezes a process between requests and has no lasting disk."""
+    return next((host for name, host in _SERVERLESS.items() if os.environ.get(name)), None)
 
 
 def may_work_in_background() -> bool:
@@ -76,21 +108,23 @@ class Worker:
         renew_after_fork(self)
 
     def start_afresh(self) -> None:
-        self._signals: SimpleQueue[None] = SimpleQueue()
+        self._signals: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._stopping = False
 
     def wake(self) -> None:
         """Run a step now. Safe in a finalizer."""
-        self._signals.put(None)
         with self._lock:
             if self._thread is None:
                 _hook_child_exit()
+                # Made now, as gevent may have patched the module since the fork.
+                self._signals = queue.SimpleQueue()
                 self._stopping = False
                 self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
                 with suppress(RuntimeError):  # at exit, where the exit jobs do the work instead
                     self._thread.start()
+            self._signals.put(None)
 
     def stop(self, timeout: float) -> None:
         """End the thread after its current step. A later `wake` starts another."""
@@ -104,7 +138,7 @@ class Worker:
         delay: float | None = None
         while True:
             woken = False
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 self._signals.get(timeout=_LINGER if delay is None else delay)
                 woken = True
             if self._stopping or (delay is None and not woken):

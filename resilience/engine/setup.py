@@ -17,7 +17,7 @@ from resilience.core.call import Call, Layer
 from resilience.core.clock import Clock
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.events import Notice
-from resilience.core.process import at_exit
+from resilience.core.process import at_exit, serverless_host
 from resilience.core.stream import abandon_open_streams
 from resilience.engine.holds import unpriced
 from resilience.gates.breaker import Breaker
@@ -92,8 +92,14 @@ class Setup:
         self.namespace = Namespace(store, name, self.clock, self._notify)
         declarations = [each for gate in self.gates for each in gate.declarations()]
         self.session = Session(self.namespace, ADMISSION, settings.lease, declarations)
-        self.background = settings.background is not False
+        host = serverless_host()
+        self.background = not host if settings.background is None else settings.background
         budgets = [gate for gate in self.gates if isinstance(gate, Budget)]
+        if host and budgets and not store.is_remote:
+            raise ValueError(
+                f"On {host} each instance has a disk of its own, which does not last, so a Budget "
+                "needs a shared store. Give the stack store='redis://...', or set RESILIENCE_STORE."
+            )
         self.budgets = BudgetTracker(self.steering, budgets)
         self.breakers = Breakers(self.steering)
         self.telemetry = Telemetry(

@@ -4,25 +4,28 @@ import hashlib
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from resilience.core.clock import Clock
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.port import Port
 from resilience.core.records import new_id
-from resilience.store.base import FORMAT_VERSION, Argument, Script, Store, lua
+from resilience.store.base import FORMAT_VERSION, Argument, Patience, Script, Store, lua
 from resilience.store.commands import SCHEMA, Commands
 
-LOCK_PATIENCE = 10.0
+LOCK_PATIENCE = 5.0
 """Seconds to wait for other processes' transactions."""
 
 _RUNTIME = lua("resilience.store", "runtime")
+_DAMAGED = "Move it aside, which starts its budgets again from zero"
+_WAYS_OUT = {
+    sqlite3.SQLITE_BUSY: "End the process that keeps it locked",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+}
 
-_REAL_TIME = Clock()
 _stores: "weakref.WeakSet[EmbeddedStore]" = weakref.WeakSet()
 _forking: "list[EmbeddedStore]" = []
 _fork_lock = threading.Lock()
@@ -34,7 +37,7 @@ class EmbeddedStore(Store):
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self.name = f"sqlite:///{path}" if path else f"memory://{new_id()}"
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._commands: Commands | None = None
         self._scripts: dict[str, Any] = {}
         with _fork_lock:
@@ -42,44 +45,54 @@ class EmbeddedStore(Store):
 
     async def run(self, port: Port, script: Script, key: str, args: Sequence[Argument]) -> Any:
         # The wait for other processes is ours and not SQLite's, so that it never blocks a loop.
-        pause, give_up = 0.0002, None
+        patience = None
         while True:
             try:
                 with self._lock:
                     return self._transact(script, key, args)
             except (sqlite3.Error, OSError) as error:
                 busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-                give_up = give_up or time.monotonic() + LOCK_PATIENCE
-                if not busy or time.monotonic() > give_up:
-                    raise StoreUnavailableError(
-                        f"The store at {self._path} cannot be used: {error}. Make it writable, or "
-                        "choose another with store= or RESILIENCE_STORE."
-                    ) from None
-            await port.sleep(_REAL_TIME, pause)
-            pause = min(pause * 1.5, 0.004)
+                patience = patience or Patience(LOCK_PATIENCE)
+                if not (busy and await patience.pause(port)):
+                    self.close()
+                    raise self._unusable(error) from None
 
     def close(self) -> None:
         with self._lock:
             self._disconnect()
 
+    def _unusable(self, error: Exception) -> StoreUnavailableError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        way_out = _WAYS_OUT.get(code, "Make it writable and see that its disk has room")
+        return StoreUnavailableError(
+            f"The store at {self._path} cannot be used: {error}. {way_out}, or choose another "
+            "with store= or RESILIENCE_STORE"
+        )
+
     def _disconnect(self) -> None:
-        if self._path and self._commands:
+        if self._path and self._commands and not self._commands.db.in_transaction:
             self._commands.db.close()
             self._commands = None
 
     def _transact(self, script: Script, key: str, args: Sequence[Argument]) -> Any:
         commands = self._commands or self._connect()
+        if commands.db.in_transaction:  # A finalizer or signal handler has interrupted a script.
+            raise StoreUnavailableError("The store is in use on this thread", interrupted=True)
         function = self._scripts.get(script.sha)
         if function is None:
             function = self._scripts[script.sha] = self._load(script.source)
         texts = [arg.decode() if isinstance(arg, bytes) else str(arg) for arg in args]
-        with commands.db:
-            commands.begin()
-            return _from_lua(function(key, self._lua.table_from(texts)))
+        try:
+            with commands.db:
+                commands.begin()
+                return _from_lua(function(key, self._lua.table_from(texts)))
+        except self._lua_error as error:
+            raise self.script_failed(str(error)) from None
 
     def _connect(self) -> Commands:
-        from lupa.lua51 import LuaRuntime
+        from lupa.lua51 import LuaError, LuaRuntime
 
+        self._lua_error: type[Exception] = LuaError
         if self._path:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Closing any handle on an existing file would drop this process's locks on it.

@@ -4,9 +4,14 @@
 -- touch. Settling deletes the lease and ids below the worker's floor are never admitted, so a
 -- repeat, or a request that arrives after its sender gave up on it, changes nothing.
 --
--- ARGV: clock, worker, floor, lease in ms, number of settlements, then (id, result, orphan) for
--- each settlement and (id, need, plan) for each admission. `orphan` is empty, or "grant 0 need\nplan"
--- for an attempt that this store may never have admitted.
+-- ARGV: clock, worker, floor, term, seen, number of settlements, then (id, result, orphan) for each
+-- settlement and (id, need, plan) for each admission.
+--   term    the lease in ms; 0 when another process delivers what the worker left behind
+--   seen    how many of its scripts the worker knows to have run. A store that counts fewer has lost
+--           data, and does nothing until it is restored. -1 for a store that cannot forget.
+--           With RESTORING, each admission is (id, '', orphan), and is taken up again unchecked
+--   orphan  empty, or "grant need\nplan" for an attempt that this store may have no lease for
+-- The reply: a verdict for each admission, any notices, the ledgers touched, and the script's number.
 --
 -- A plan has a line for each gate. A gate is a table of functions:
 --   parse(plan, at)                       the line that starts there, and where it ends
@@ -14,9 +19,10 @@
 --   check(line, lease)                    nothing to pass; else reason, wait in ms, sooner, figures
 --   take(line, lease)                     consumes; may give a number to keep, the memo
 --   settle(line, lease, result, memo)     with the outcome ok, failed, neutral, void or expired
-local worker, lowest, term, settling = ARGV[2], ARGV[3] + 0, ARGV[4] + 0, ARGV[5] * 3 + 5
+local worker, lowest, term, seen, settling = ARGV[2], ARGV[3] + 0, ARGV[4] + 0, ARGV[5] + 0, ARGV[6] * 3 + 6
 local own = prefix .. 'w:' .. worker
-local LONG, GRACE = '34560000000', '3456000000' -- 400 days; 40 days
+local LONG, GRACE, WEEK = '34560000000', '3456000000', '604800000' -- 400, 40 and 7 days
+local RESTORING, ORPHAN = -2, '^(%d+) (.-)\n(.*)'
 local gates = { p = pause, c = breaker, r = rate, b = ledger }
 local LEASE = '<sddddddddd'
 
@@ -83,13 +89,13 @@ local function settle(id, stored, result_text, orphan)
     outcome = outcome, unsure = unsure == '1', usd = usd + 0, input = input + 0, output = output + 0,
     cached = cached, pause = wait, reason = reason,
   }
-  local first_time = orphan ~= '' and call('SET', own .. ':' .. id, '1', 'NX', 'PX', GRACE)
+  local first_time = orphan ~= '' and call('SET', own .. ':' .. id, '1', 'NX', 'PX', WEEK)
   if stored then
     local lease, memos, plan_text = read_lease(stored)
     local plan = plan_of(plan_text)
     for i = 1, #plan do plan[i].gate.settle(plan[i], lease, result, memos[i]) end
   elseif first_time then
-    local grant, need, plan_text = match(orphan, '^(%d+) 0 (.-)\n(.*)')
+    local grant, need, plan_text = match(orphan, ORPHAN)
     local lease = new_lease('orphan', need, {}, grant)
     for _, line in ipairs(plan_of(plan_text)) do
       if line.gate == ledger then ledger.settle(line, lease, result) end
@@ -119,46 +125,71 @@ local function admit(need, plan_text)
   return lease.grant == 0 and verdict .. '0' or verdict .. whole(lease.grant), write_lease(lease, memos, plan_text)
 end
 
-local ids = { 'worker', nil, nil }
-for i = 6, #ARGV, 3 do ids[i / 3] = ARGV[i] end
-local stored = call('HMGET', own, unpack(ids, 1, (#ARGV - 2) / 3))
-local known_floor, renewed = 0, 0
-if stored[1] then known_floor, renewed = split('<dd', stored[1]) end
+local ids, count = { 'worker', nil, nil }, #ARGV / 3 - 1
+for i = 2, count do ids[i] = ARGV[i * 3 + 1] end
+local stored = call('HMGET', own, unpack(ids, 1, count))
+local known_floor, renewed, scripts = 0, 0, 0
+if stored[1] then known_floor, renewed, scripts = split('<ddd', stored[1]) end
+if scripts < seen then return 'forgotten' end
+if seen >= 0 and term > 0 then scripts = scripts + 1 end
 lowest = max(lowest, known_floor)
 
 -- Now and then, and whenever a worker only gets in touch: renew its leases, and end those of the
--- workers that have not been. They may still settle them late.
-local renewing = now - renewed >= min(term / 10, 1000) or now < renewed or #ARGV == 5
+-- workers that have not been. They may still settle them late, or come back and take them up.
+local renewing = term > 0 and (now - renewed >= min(term / 10, 1000) or now < renewed or count == 1)
 if renewing then
-  local workers = prefix .. 'workers'
-  renewed = now
-  call('ZADD', workers, whole(now + term), worker)
-  call('PEXPIRE', workers, LONG)
-  for _, dead in ipairs(call('ZRANGEBYSCORE', workers, '0', whole(now), 'LIMIT', '0', '16')) do
-    local key = prefix .. 'w:' .. dead
+  local function each_lease(key, status, new_status, change)
     local fields = call('HGETALL', key)
     for i = 1, #fields, 2 do
-      local id, text = fields[i], fields[i + 1]
-      if id ~= 'worker' and sub(text, 1, 4) == 'live' then
-        local lease, memos, plan_text = read_lease(text)
-        for j, line in ipairs(plan_of(plan_text)) do
-          memos[j] = line.gate.settle(line, lease, { outcome = 'expired', unsure = true, pause = '0' }, memos[j]) or memos[j]
-        end
-        lease.status = 'ended'
-        call('HSET', key, id, write_lease(lease, memos, plan_text))
+      if fields[i] ~= 'worker' and sub(fields[i + 1], 1, #status) == status then
+        local lease, memos, plan_text = read_lease(fields[i + 1])
+        for j, line in ipairs(plan_of(plan_text)) do memos[j] = change(line, lease, memos[j]) or memos[j] end
+        lease.status = new_status
+        call('HSET', key, fields[i], write_lease(lease, memos, plan_text))
       end
     end
+    return #fields > 2
+  end
+  local workers = prefix .. 'workers'
+  call('ZADD', workers, whole(now + term), worker)
+  call('PEXPIRE', workers, LONG)
+  if stored[1] and now - renewed >= term then
+    each_lease(own, 'ended', 'live', function(line, lease, memo)
+      if line.gate == ledger then
+        ledger.settle(line, lease, { outcome = 'void', usd = 0, input = 0, output = 0 }, memo)
+        ledger.take(line, lease)
+      elseif line.gate == rate and line.counts then
+        line.state.live, line.state.changed = line.state.live + 1, line
+      end
+    end)
+    stored = call('HMGET', own, unpack(ids, 1, count))
+  end
+  renewed = now
+  for _, dead in ipairs(call('ZRANGEBYSCORE', workers, '0', whole(now), 'LIMIT', '0', '16')) do
+    local key = prefix .. 'w:' .. dead
+    local had_leases = each_lease(key, 'live', 'ended', function(line, lease, memo)
+      return line.gate.settle(line, lease, { outcome = 'expired', unsure = true, pause = '0' }, memo)
+    end)
     call('ZREM', workers, dead)
-    call('PEXPIRE', key, #fields > 2 and GRACE or '3600000')
+    call('PEXPIRE', key, had_leases and GRACE or WEEK)
   end
 end
 
-local verdicts, written, settled = {}, { 'worker', pack('<dd', lowest, renewed), nil, nil }, {}
-for i = 6, #ARGV, 3 do
-  local id, lease = ARGV[i], stored[i / 3]
+local verdicts, written, settled = {}, { 'worker', pack('<ddd', lowest, renewed, scripts), nil, nil }, {}
+for i = 7, #ARGV, 3 do
+  local id, lease = ARGV[i], stored[(i - 1) / 3]
   if i <= settling then
     settle(id, lease, ARGV[i + 1], ARGV[i + 2])
     if lease then settled[#settled + 1] = id end
+  elseif seen == RESTORING then
+    if not lease then
+      local memos, grant, need, plan_text = {}, match(ARGV[i + 2], ORPHAN)
+      lease = new_lease('live', need, {}, grant)
+      for j, line in ipairs(plan_of(plan_text)) do
+        memos[j] = line.gate ~= breaker and line.gate.take and line.gate.take(line, lease) or 0
+      end
+      written[#written + 1], written[#written + 2] = id, write_lease(lease, memos, plan_text)
+    end
   elseif id + 0 < lowest then
     verdicts[#verdicts + 1] = 'stale'
   elseif lease then
@@ -171,9 +202,12 @@ end
 
 call('HSET', own, unpack(written))
 if settled[1] then call('HDEL', own, unpack(settled)) end
-if renewing then call('PEXPIRE', own, LONG) end
-for _, state in pairs(states) do
+if renewing or not stored[1] then call('PEXPIRE', own, renewing and LONG or WEEK) end
+local report = ''
+for key, state in pairs(states) do
   if state.changed then state.changed.gate.save(state.changed, state) end
+  if state.born and seen >= 0 then report = report .. ledger.report(key, state) end
 end
 for i = 1, #notices do verdicts[#verdicts + 1] = notices[i] end
+verdicts[#verdicts + 1], verdicts[#verdicts + 2] = report, scripts
 return verdicts

@@ -3,8 +3,10 @@
 import getpass
 import json
 import socket
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from budgets.labels import escape
@@ -12,9 +14,12 @@ from resilience.core.clock import Clock
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.events import Notice
 from resilience.core.port import BLOCKING, Port, drive
+from resilience.core.process import renew_after_fork
 from resilience.store.base import FORMAT_VERSION, Argument, Script, Store, lua, script
 
 FAILURES_BEFORE_SKIPPING = 3
+_SKIP_FOR = 2.0
+"""A call tries the store itself if no probe has for this long, as in a process that was frozen."""
 
 
 class Namespace:
@@ -31,28 +36,52 @@ class Namespace:
         self.notify = notify
         self.place = f"{store.name} {name}"
         """Equal for namespaces that hold the same ledgers."""
-        self.outage: str | None = None
-        """Why the store is being skipped. Only the background worker tries it meanwhile."""
+        self.on_trouble: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] = lambda: None
         self._prefix = f"resilience:{FORMAT_VERSION}:{{{escape(name)}}}:"
+        renew_after_fork(self)
+
+    def start_afresh(self) -> None:
+        self.trouble: str | None = None
+        """Why a request failed, until all that is owed has been delivered."""
+        self.outage: str | None = None
+        """The same, once several have failed in a row. Only the background worker then tries."""
         self._failures = 0
+        self._failed_at = 0.0
+        self._lock = threading.RLock()
+
+    def is_skipped(self, strict: bool) -> bool:
+        """Those who can do without the store do so after one failure, so as not to wait twice."""
+        failing = self.outage is not None or (self._failures > 0 and not strict)
+        return failing and monotonic() - self._failed_at < _SKIP_FOR + self.store.timeout
 
     async def run(self, port: Port, script: Script, args: Sequence[Argument]) -> Any:
         now = round(self.clock.time() * 1000) if self.clock.virtual else ""
         try:
             reply = await self.store.run(port, script, self._prefix, (now, *args))
         except StoreUnavailableError as error:
-            self._failures += 1
-            if self._failures >= FAILURES_BEFORE_SKIPPING and self.outage is None:
-                self.outage = str(error)
-                self.tell("store_lost", reason=self.outage)
+            if not (error.worth_repeating or hasattr(error, "interrupted")):
+                self.failed(error)
             raise
         self._failures = 0
         return reply
 
+    def failed(self, error: StoreUnavailableError) -> None:
+        with self._lock:
+            first, self.trouble = self.trouble is None, str(error)
+            self._failures += 1
+            self._failed_at = monotonic()
+            if self._failures >= FAILURES_BEFORE_SKIPPING and self.outage is None:
+                self.outage = self.trouble
+                self.tell("store_lost", reason=self.outage)
+        if first:
+            self.on_trouble()
+
     def recovered(self) -> None:
-        if self.outage is not None:
-            self.outage = None
-            self.tell("store_back")
+        with self._lock:
+            outage, self.outage, self.trouble, self._failures = self.outage, None, None, 0
+            if outage is not None:
+                self.tell("store_back")
 
     def tell(self, kind: str, **details: Any) -> None:
         details["store"] = self.store.name
@@ -106,6 +135,7 @@ class Namespace:
         """Add to the audit log."""
         entry = {"action": action, "target": target, "reason": reason, "by": by or _this_user()}
         self.execute(_SETTINGS, "log", json.dumps(entry))
+        self.on_change()
 
     def changes(self, most: int) -> list[dict[str, Any]]:
         """The latest entries of the audit log, newest first. `time` is seconds since the epoch."""

@@ -5,20 +5,34 @@ write and one read, with none of a client's retries to stretch the timeout.
 """
 
 import socket
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import Any, NamedTuple
 
 import hiredis
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from resilience.core.errors import StoreUnavailableError
-from resilience.core.port import Port
+from resilience.core.port import BLOCKING, Port, drive
 from resilience.core.process import renew_after_fork
-from resilience.store.base import Argument, Script, Store
+from resilience.store.addresses import Servers
+from resilience.store.base import Argument, Patience, Script, Store
 
-MAX_IDLE_CONNECTIONS = 32
+MAX_IDLE_CONNECTIONS = 128
+MAX_DIALLING = 16
+_DIAL_TIMEOUT = 2.0
+"""A connection that is too slow for the call that asked for it still serves the next."""
+_LEARN_NODES_EVERY = 60.0
+
+_NOT_RUN_YET = ("NOSCRIPT", "MOVED ", "ASK ", "TRYAGAIN")
+_SERVER_STATES = (
+    *_NOT_RUN_YET,
+    *("OOM", "READONLY", "LOADING", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN"),
+    *("NOAUTH", "NOPERM", "DENIED", "ERR max ", "ERR The user executing", "ERR ACL"),
+)
 
 
 class _Line(NamedTuple):
@@ -28,79 +42,174 @@ class _Line(NamedTuple):
 
 
 class RedisStore(Store):
-    def __init__(self, pool: redis.ConnectionPool, timeout: float) -> None:
-        options = pool.connection_kwargs | {
-            "socket_timeout": timeout,
-            "socket_connect_timeout": timeout,
-            "retry": Retry(NoBackoff(), 0),
-        }
-        self._new_connection: Callable[[], Any] = lambda: pool.connection_class(**options)
-        self._timeout = timeout
-        place = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
-        self.name = f"redis://{place}/{options.get('db') or 0}"
+    is_remote = True
+
+    def __init__(self, servers: Servers, timeout: float) -> None:
+        self.name = servers.name
+        self.timeout = timeout
+        self._servers = servers
+        self._learnt_at = -inf
         renew_after_fork(self)
-
-    @classmethod
-    def from_url(cls, url: str, timeout: float) -> Self:
-        return cls(redis.ConnectionPool.from_url(url, protocol=2), timeout)
-
-    @classmethod
-    def from_client(cls, client: object, timeout: float) -> Self:
-        if not isinstance(client, redis.Redis):
-            raise TypeError(f"store must be a URL or a redis.Redis, not {type(client).__name__}.")
-        return cls(client.connection_pool, timeout)
 
     def start_afresh(self) -> None:
         self._idle: list[_Line] = []
+        self._dialling: set[Future[_Line]] = set()
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for line in idle:
-            line.connection.disconnect()
+        self._hang_up()
+        self._servers.close()
 
     async def run(self, port: Port, script: Script, key: str, args: Sequence[Argument]) -> Any:
+        idle, began = self._idle, monotonic()
         try:
-            line, reused = self._idle.pop(), True
+            line = idle.pop()
         except IndexError:
-            line, reused = await port.offload(self._connect), False
+            pass
+        else:
+            command = ("EVALSHA", script.sha, 1, key, *args)
+            reply = await self._ask(port, line, idle, command, self.timeout, began)
+            if type(reply) is not hiredis.ReplyError:
+                return reply
+            if not self._may_repeat(reply):
+                raise self._refused(reply)
+        patience = Patience(self.timeout - (monotonic() - began))
+        while True:
+            reply = await self._ask_anew(port, ("EVAL", script.source, 1, key, *args), patience)
+            if type(reply) is not hiredis.ReplyError:
+                return reply
+            if not (self._may_repeat(reply) and await patience.pause(port)):
+                raise self._refused(reply)
+
+    def command(self, *words: Argument) -> Any:
+        """The reply to one command, or None if the server refuses it. Blocks."""
+        reply = drive(self._ask_anew(BLOCKING, words, Patience(self.timeout)))
+        return None if type(reply) is hiredis.ReplyError else reply
+
+    def follow(self) -> None:
+        if self._servers.has_moved():
+            self._hang_up()
+        if self._servers.cluster and monotonic() - self._learnt_at > _LEARN_NODES_EVERY:
+            self._servers.learn(self.command("CLUSTER", "SLOTS") or [])
+            self._learnt_at = monotonic()
+
+    def _may_repeat(self, reply: Exception) -> bool:
+        # ASK is never followed. Our one declared key does not exist, so while its slot migrates
+        # neither node runs the script, which would see only a part of the namespace.
+        text = str(reply)
+        if text.startswith("MOVED "):
+            self._servers.redirect(text.split()[-1])
+            self._hang_up()
+        return text.startswith(_NOT_RUN_YET)
+
+    async def _ask_anew(self, port: Port, command: Any, patience: Patience) -> Any:
+        line, idle = await self._find_line(port, patience)
+        began = monotonic()
+        reply = await self._ask(
+            port, line, idle, command, max(patience.left, self.timeout / 5), began
+        )
+        patience.left -= min(monotonic() - began, self.timeout / 2)
+        return reply
+
+    async def _ask(
+        self, port: Port, line: _Line, idle: list[_Line], command: Any, wait: float, began: float
+    ) -> Any:
+        """`idle` is where the line came from. If all were hung up since, it goes with them."""
+        _, sock, reader = line
         try:
-            reply = await self._ask(port, line, ("EVALSHA", script.sha, 1, key, *args))
-            if isinstance(reply, hiredis.ReplyError) and str(reply).startswith("NOSCRIPT"):
-                reply = await self._ask(port, line, ("EVAL", script.source, 1, key, *args))
+            await port.send(sock, hiredis.pack_command(command), wait)
+            left = wait
+            while True:
+                try:
+                    data = await port.receive(sock, left)
+                except TimeoutError:
+                    data = _arrived_meanwhile(sock)
+                if not data:
+                    raise ConnectionResetError("the server closed the connection")
+                reader.feed(data)
+                if (reply := reader.gets()) is not False:
+                    break
+                left = max(began + wait - monotonic(), 0.001)
+                if not port.is_async:
+                    sock.settimeout(left)
         except BaseException as error:
             # A reply may still come on this connection, and would answer someone else's request.
             line.connection.disconnect()
             if not isinstance(error, OSError | hiredis.ProtocolError):
                 raise
-            self.close()
-            raise self._unavailable(error, reused and not isinstance(error, TimeoutError)) from None
-        if len(self._idle) < MAX_IDLE_CONNECTIONS:
-            self._idle.append(line)
+            raise self._unavailable(error, not isinstance(error, TimeoutError)) from None
+        if len(idle) < MAX_IDLE_CONNECTIONS:
+            idle.append(line)
         else:
             line.connection.disconnect()
-        if isinstance(reply, hiredis.ReplyError):
-            raise self._unavailable(reply, False)
         return reply
 
-    def _connect(self) -> _Line:
-        connection = self._new_connection()
+    async def _find_line(self, port: Port, patience: Patience) -> tuple[_Line, list[_Line]]:
+        """A new connection, or one that another caller hands back meanwhile."""
+        dial: Future[_Line] | None = None
+        idle = self._idle
         try:
-            connection.connect()
-        except (redis.RedisError, OSError) as error:
-            raise self._unavailable(error, False) from None
-        return _Line(connection, connection._sock, hiredis.Reader(encoding="utf-8"))
+            while True:
+                if dial is not None and dial.done():
+                    made, dial = dial, None
+                    if (error := made.exception()) is not None:
+                        raise self._unavailable(error)
+                    return made.result(), idle
+                with suppress(IndexError):
+                    current = self._idle
+                    return current.pop(), current
+                if dial is None and len(self._dialling) < MAX_DIALLING:
+                    dial, idle = self._dial(), self._idle
+                if not await patience.pause(port):
+                    raise self._unavailable("connecting timed out")
+        finally:
+            if dial is not None:
+                dial.add_done_callback(lambda late: late.exception() or idle.append(late.result()))
 
-    async def _ask(self, port: Port, line: _Line, command: Any) -> Any:
-        _, sock, reader = line
-        await port.send(sock, hiredis.pack_command(command), self._timeout)
-        while True:
-            data = await port.receive(sock, self._timeout)
-            if not data:
-                raise ConnectionResetError("the server closed the connection")
-            reader.feed(data)
-            if (reply := reader.gets()) is not False:
-                return reply
+    def _dial(self) -> "Future[_Line]":
+        """Connect on a thread of its own, as a name lookup has no timeout."""
+        dial: Future[_Line] = Future()
 
-    def _unavailable(self, error: BaseException, worth_repeating: bool) -> StoreUnavailableError:
-        message = f"The store at {self.name} is unavailable: {error}"
+        def connect() -> None:
+            try:
+                connection = self._servers.connect(max(self.timeout, _DIAL_TIMEOUT))
+            except Exception as error:  # A credential provider may raise anything.
+                dial.set_exception(error)
+            else:
+                reader = hiredis.Reader(encoding="utf-8")
+                dial.set_result(_Line(connection, connection._sock, reader))
+
+        self._dialling.add(dial)
+        dial.add_done_callback(self._dialling.discard)
+        try:
+            threading.Thread(target=connect, name="resilience-connect", daemon=True).start()
+        except RuntimeError:  # No thread starts once the interpreter is exiting.
+            connect()
+        return dial
+
+    def _hang_up(self) -> None:
+        idle, self._idle = self._idle, []
+        with suppress(IndexError):
+            while True:
+                idle.pop().connection.disconnect()
+
+    def _refused(self, reply: Exception) -> StoreUnavailableError:
+        if str(reply).startswith(_SERVER_STATES):
+            return self._unavailable(reply)
+        return self.script_failed(self._servers.without_secrets(str(reply)))
+
+    def _unavailable(self, why: object, worth_repeating: bool = False) -> StoreUnavailableError:
+        # The next connection looks for the server again: it may have been replaced.
+        self._hang_up()
+        self._servers.rotate()
+        reason = self._servers.without_secrets(str(why)).partition(" script: ")[0].rstrip(".")
+        message = f"The store at {self.name} is unavailable: {reason}"
         return StoreUnavailableError(message, worth_repeating=worth_repeating)
+
+
+def _arrived_meanwhile(sock: socket.socket) -> bytes:
+    """In a busy process, a timer may ring before a reply that came in time is noticed."""
+    sock.setblocking(False)
+    try:
+        return sock.recv(65536)
+    except OSError:
+        raise TimeoutError("timed out") from None

@@ -15,7 +15,7 @@ elseif action == 'declared' then
 elseif action == 'set' then
   local key, name, value = prefix .. ARGV[3], ARGV[4], ARGV[5]
   local before = call('HGET', key, name)
-  call('SET', prefix .. 'steered', '1')
+  call('SET', prefix .. 'steered', whole(max(now, (call('GET', prefix .. 'steered') or 0) + 1)))
   if value == '' then call('HDEL', key, name) else call('HSET', key, name, value) end
   return before
 elseif action == 'scan' then
