@@ -1,0 +1,1 @@
+"""Workflows: steps that share one run, and so one deadline and one ceiling."""
