@@ -2,6 +2,7 @@
 
 from budgets import Budget, BudgetStatus, BudgetTracker, Forecast, Price, Usage
 from resilience.clients.custom import register_client
+from resilience.config.problems import ConfigError
 from resilience.core.call import Call
 from resilience.core.errors import (
     BudgetExceededError,
@@ -23,6 +24,7 @@ from resilience.decorator import report_usage
 from resilience.engine.runs import Run
 from resilience.gates.breaker import Breaker
 from resilience.gates.breakers import BreakerStatus
+from resilience.gates.limits import LimitStatus
 from resilience.gates.rate_limit import RateLimit
 from resilience.history.errors import HistoryUnavailableError, NotInHistoryError, ReplayError
 from resilience.history.options import History
@@ -56,6 +58,7 @@ __all__ = [
     "CallRecord",
     "Callback",
     "CircuitOpenError",
+    "ConfigError",
     "DeadlineExceededError",
     "Event",
     "Fallback",
@@ -63,6 +66,7 @@ __all__ = [
     "History",
     "HistoryUnavailableError",
     "JsonLinesSink",
+    "LimitStatus",
     "LoggingSink",
     "MissingLabelError",
     "NotInHistoryError",

@@ -95,7 +95,7 @@ class Stack:
 
         Layers given here join the file's, and options given here replace the file's.
         """
-        from resilience.config import read_config
+        from resilience.config.reader import read_config
 
         config = read_config(path)
         options |= {name: config[name] for name in config if name not in (*options, "layers")}

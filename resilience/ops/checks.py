@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from budgets.prices import Prices
-from resilience.config import ConfigError
+from resilience.config.problems import ConfigError
 from resilience.core.errors import StoreUnavailableError
 from resilience.middleware.fallback import Fallback
 from resilience.ops.invocation import Invocation

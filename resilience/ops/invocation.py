@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from budgets import Budget, BudgetTracker
-from resilience.config import read_config
+from resilience.config.reader import read_config
 from resilience.ops.output import note
 from resilience.stack import Stack
 from resilience.store.namespace import Namespace
