@@ -66,7 +66,6 @@ class FunctionAttempt(Attempt):
             labels=call.labels,
             attempt=host,
             estimate=call.estimate,
-            parent=call.record if call.model else outer.parent,
         )
 
     async def _in_scope(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:

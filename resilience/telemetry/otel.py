@@ -37,7 +37,6 @@ class _Node:
     span: Any
     around: Any
     """The context of the application's own span that was current when this began."""
-    has_children: bool = False
 
 
 class OpenTelemetrySink(Tracer):
@@ -67,13 +66,8 @@ class OpenTelemetrySink(Tracer):
                 _remember(self._open, record.id, self._start(record, around), MAX_QUEUED)
 
     def discard(self, discarded: Discarded) -> None:
-        record = discarded.record
         with self._lock:
-            node = self._open.pop(record.id, None)
-        # A span that never ends is never exported, but its children need it.
-        if node is not None and node.has_children:
-            node.span.update_name("function")
-            _end(node.span, record)
+            self._open.pop(discarded.record.id, None)  # A span that never ends is never exported.
 
     def emit(self, event: Event) -> None:
         record = event.record or event
@@ -101,7 +95,7 @@ class OpenTelemetrySink(Tracer):
         ours = self._open.get(record.parent_id or "") or self._ended.get(record.parent_id or "")
         # The nearer of the two: the application's span wins only if it began inside ours.
         if ours is not None and (context == ours.around or not context.is_valid):
-            parent, ours.has_children = ours.span, True
+            parent = ours.span
         if isinstance(record, CallRecord):
             name = f"{record.operation} {record.model}".strip()
             return _Node(self._span(name, record, parent, "CLIENT"), context)
