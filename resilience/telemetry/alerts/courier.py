@@ -13,7 +13,7 @@ from resilience.core.process import Worker, renew_after_fork
 from resilience.store.namespace import Namespace
 from resilience.telemetry.alerts import messages
 from resilience.telemetry.alerts.alert import Alert
-from resilience.telemetry.alerts.cursor import CLAIM, Cursor
+from resilience.telemetry.alerts.cursor import Cursor
 from resilience.telemetry.alerts.destination import DeliveryError, Destination
 
 log = logging.getLogger("resilience")
@@ -60,11 +60,11 @@ class Courier:
         _busy.add(self)
         self._worker.wake()
 
-    def drain(self, deadline: float, claim: float = CLAIM) -> None:
+    def drain(self, deadline: float, unrenewed: bool = False) -> None:
         """Deliver until nothing waits, or until waiting longer is of no use."""
         while self._lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
             try:
-                delay = self._round(claim)
+                delay = self._round(unrenewed)
             finally:
                 self._lock.release()
             if delay is None or self.stalled or time.monotonic() + delay >= deadline:
@@ -81,14 +81,14 @@ class Courier:
         with self._lock:
             if not self.started:
                 return None
-            delay = self._round(CLAIM)
+            delay = self._round()
         if delay is not None:
             _busy.add(self)
             return delay
         _busy.discard(self)
         return POLL
 
-    def _round(self, claim: float) -> float | None:
+    def _round(self, unrenewed: bool = False) -> float | None:
         """Send at most one message. Gives the seconds until the next round, or None if idle."""
         if (wait := self._not_before - time.monotonic()) > 0 and self._failures:
             return wait
@@ -97,7 +97,7 @@ class Courier:
         entries: list[tuple[int, str]] = []
         if self._namespace.outage is None:
             try:
-                wait, entries = self.cursor.take(bool(self._own), claim)
+                wait, entries = self.cursor.take(bool(self._own), unrenewed)
             except StoreUnavailableError:
                 pass  # The log keeps its notices, and our own alerts need no store.
             else:

@@ -6,12 +6,17 @@ local claim_key, cursor_key = prefix .. 'alerts:claim:' .. ARGV[5], prefix .. 'a
 local start, done, page, has_own = ARGV[7] + 0, ARGV[8] + 0, ARGV[9], ARGV[10] == '1'
 
 local KEPT = 2 * 86400000 -- a destination that no worker has had for this long starts anew
+local LOOK_BACK = 600000
 local time = call('TIME')
 local real = time[1] * 1000 + floor(time[2] / 1000)
 
-local stored, refreshed = match(call('GET', cursor_key) or '', '^(%d+) (%d+)')
-local cursor = max(tonumber(stored) or start, done)
-if cursor ~= tonumber(stored) or real - refreshed > 3600000 then
+local cursor, refreshed = match(call('GET', cursor_key) or '', '^(%d+) (%d+)')
+if not cursor or done > cursor + 0 or real - refreshed > 3600000 then
+  -- The namespace's first destinations look back, in case a worker died before it got this far.
+  local began = call('GET', prefix .. 'alerts:began') or whole(now * 1000)
+  call('SET', prefix .. 'alerts:began', began, 'PX', whole(KEPT))
+  if start <= began + 0 then start = start - LOOK_BACK * 1000 end
+  cursor = max(tonumber(cursor) or start, done)
   call('SET', cursor_key, format('%d %d', cursor, real), 'PX', whole(KEPT))
 end
 

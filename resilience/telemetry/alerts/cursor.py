@@ -1,6 +1,7 @@
 """A destination's place in the store's log of notices, shared by all the workers that have it."""
 
 from contextlib import suppress
+from time import monotonic
 
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.process import Worker, renew_after_fork
@@ -11,6 +12,8 @@ from resilience.telemetry.alerts.destination import Destination, fingerprint
 
 CLAIM = 5.0
 """Seconds until another worker takes over from one that died while posting."""
+LONGEST_CLAIM = 60.0
+"""Seconds past its timeout after which a worker that hangs is taken for dead."""
 
 _SCRIPT = lua("resilience.telemetry.alerts", "cursor")
 
@@ -22,6 +25,7 @@ class Cursor:
         # One URL may be listed twice with different events: it has one pace and two cursors.
         self.keys = (address, fingerprint(address, *destination.events))
         self._page = destination.DIGEST_SIZE if destination.digest else 10
+        self._timeout = destination.timeout
         self._built = namespace.clock.time()
         self._start: int | None = None
         self.done = 0
@@ -32,14 +36,17 @@ class Cursor:
     def start_afresh(self) -> None:
         self._me = new_id()
         self._claimed = self._renewing = False
+        self._claimed_at = 0.0
 
-    def take(self, has_own: bool, claim: float) -> tuple[float, list[tuple[int, str]]]:
+    def take(self, has_own: bool, unrenewed: bool) -> tuple[float, list[tuple[int, str]]]:
         """Claim the next post: the seconds to wait for it, or else 0 and the waiting entries."""
         if self._start is None:
             # A new destination starts from when its stack was built, by the store's clock.
             skew = self._namespace.now() - self._namespace.clock.time()
             self._start = int((self._built + skew) * 1000) * 1000 - 1001
+        claim = CLAIM + self._timeout if unrenewed else CLAIM
         wait, entries = self._run("take", claim, has_own)
+        self._claimed_at = monotonic()
         self._claimed = not wait and bool(entries or has_own)
         if self._claimed and not self._renewing:
             self._renewing = True
@@ -59,7 +66,7 @@ class Cursor:
 
     def _renew(self) -> float | None:
         self._renewing = False
-        if not self._claimed:
+        if not self._claimed or monotonic() - self._claimed_at > self._timeout + LONGEST_CLAIM:
             return None
         self._renewing = True
         if self._namespace.outage is None:

@@ -14,7 +14,6 @@ from resilience.store.namespace import Namespace
 from resilience.telemetry.alerts import messages
 from resilience.telemetry.alerts.callback import Callback
 from resilience.telemetry.alerts.courier import Courier, delivering
-from resilience.telemetry.alerts.cursor import CLAIM
 from resilience.telemetry.alerts.destination import DeliveryError, Destination
 
 log = logging.getLogger("resilience")
@@ -77,7 +76,7 @@ class Alerts:
                 threads[courier] = thread
             except RuntimeError:
                 # Python may start no thread at exit, so nothing renews the claim either.
-                courier.drain(deadline, CLAIM + courier.destination.timeout)
+                courier.drain(deadline, unrenewed=True)
         for courier, thread in threads.items():
             thread.join(max(deadline - time.monotonic(), 0))
             if time.monotonic() >= deadline:

@@ -13,6 +13,7 @@ from pydantic import SecretStr, field_validator
 
 from resilience.telemetry.alerts.alert import Alert
 from resilience.telemetry.alerts.destination import Destination, fingerprint
+from resilience.telemetry.alerts.transport import post
 
 SLACK_TEXT_LIMIT = 3900
 
@@ -59,8 +60,6 @@ class _Posted(Destination):
         return fingerprint(self.url.get_secret_value())
 
     def _post(self, body: bytes, headers: Mapping[str, str]) -> None:
-        from resilience.telemetry.alerts.transport import post  # loads ssl and http.client
-
         post(self.url.get_secret_value(), body, headers, self.timeout)
 
 

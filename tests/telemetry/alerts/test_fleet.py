@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import pytest
 
-from resilience import Budget, Slack, Stack, StoreUnavailableError, Webhook
+from resilience import Budget, Callback, Slack, Stack, StoreUnavailableError, Webhook
 from tests.processes import run_in_processes
 from tests.servers import RedisServer, wait_until
 from tests.telemetry.alerts.hook import PRICES, Answer, spend
@@ -114,13 +114,45 @@ def test_a_new_destination_gets_no_old_news(make_stack, hook, clock):
     before = make_stack(soft(), prices=PRICES, clock=clock)
     spend(before, 85)
     before.flush()
-    clock.advance(1)
+    clock.advance(timedelta(minutes=11))
 
     after = make_stack(soft(), prices=PRICES, alerts=[Webhook(hook.url)], clock=clock)
     spend(after, 20)
     after.flush()
 
     assert hook.kinds == ["budget_soft_limit"]
+
+
+def test_only_a_namespaces_first_destinations_look_back(make_stack, hook, clock):
+    died_at_once = make_stack(soft(), prices=PRICES, clock=clock)
+    spend(died_at_once, 85)
+    died_at_once.flush()
+    first, added = [], []
+
+    for alerts in ([Webhook(hook.url), first.append], [added.append]):
+        clock.advance(60)
+        stack = make_stack(soft(), prices=PRICES, alerts=alerts, clock=clock)
+        spend(stack, 1)
+        stack.flush()
+
+    assert (hook.kinds, len(first), added) == (["budget_warning"], 1, [])
+
+
+def test_a_function_that_hangs_loses_its_claim(make_stack, hurried, monkeypatch):
+    monkeypatch.setattr("resilience.telemetry.alerts.cursor.LONGEST_CLAIM", 0)
+    entered, release, seen = threading.Event(), threading.Event(), []
+
+    def run(function, cents):
+        pager = Callback(function, name="pager", timeout=0.1)
+        spend(make_stack(soft(), prices=PRICES, alerts=[pager]), cents)
+
+    run(lambda _: (entered.set(), release.wait(60)), 85)
+    assert entered.wait(10)
+    run(seen.append, 1)
+    try:
+        wait_until(lambda: seen)
+    finally:
+        release.set()
 
 
 def test_a_restart_sends_what_was_left_and_repeats_nothing(make_stack, hook, hurried):
