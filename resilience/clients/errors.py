@@ -69,6 +69,7 @@ def _wrapped_errors(error: BaseException) -> Iterator[BaseException]:
         if _package(type(link)) == "litellm":
             # litellm rewrites statuses and drops headers, so the error behind its own is better.
             yield from (each for each in causes(link) if _is_from_the_wire(each))
+            link = getattr(link, "original_exception", None) or link
         yield link
         # An error that merely happened while another was handled is a fault of its own.
         if link.__cause__ is None:
@@ -77,7 +78,7 @@ def _wrapped_errors(error: BaseException) -> Iterator[BaseException]:
 
 def _is_from_the_wire(error: BaseException) -> bool:
     names = _names(type(error))
-    is_http = bool(names & _NETWORK) or "APIStatusError" in names or "HTTPStatusError" in names
+    is_http = bool(names & _NETWORK) or "APIError" in names or "HTTPStatusError" in names
     ours = _package(type(error)) != "litellm" or type(error).__name__ == "MaskedHTTPStatusError"
     return is_http and ours
 
@@ -86,7 +87,7 @@ def _understand(error: BaseException) -> Failure | None:
     names = _names(type(error))
     if isinstance(error, StreamInterruptedError) and error.__cause__ is None:
         return Failure("connection", maybe_billed=True)
-    if names & _UNPARSED:
+    if names & _UNPARSED or _litellm_could_not_read(error):
         return Failure("parse", maybe_billed=True)
     if names & _MISUSE:
         return Failure("invalid")
@@ -99,6 +100,10 @@ def _understand(error: BaseException) -> Failure | None:
     if failure is not None:
         failure.requests += _retries_taken(error)
     return failure
+
+
+def _litellm_could_not_read(error: BaseException) -> bool:
+    return _package(type(error)) == "litellm" and "converting to valid response" in str(error)
 
 
 def _network_failure(error: BaseException) -> Failure:

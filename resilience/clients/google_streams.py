@@ -1,7 +1,8 @@
 """google-genai's streams: generators that send nothing until they are first read."""
 
 import sys
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
@@ -46,7 +47,9 @@ class Chunks:
 class _Current:
     """The stream that a generator is reading. Function calling reads several in turn."""
 
-    stream: Stream | None = None
+    record: CallRecord | None = None
+    stream: Callable[[], Stream | None] = staticmethod(lambda: None)
+    """Weak, because a connection keeps the context that it was opened in."""
 
 
 _current: ContextVar[_Current | None] = ContextVar("resilience_google_stream", default=None)
@@ -59,7 +62,7 @@ class StreamedResponse:
         self.headers = headers
         self._stream = stream
         if current := _current.get():
-            current.stream = stream
+            current.stream, current.record = weakref.ref(stream), stream.record
 
     def segments(self) -> Stream:
         return self._stream
@@ -78,8 +81,7 @@ class _Lazy(wrapt.ObjectProxy):  # type: ignore[type-arg]
     @property
     def record(self) -> CallRecord | None:
         """The record of the latest request; None until the first chunk is read."""
-        stream = self._self_current.stream
-        return None if stream is None else stream.record
+        return self._self_current.record
 
     @contextmanager
     def _where_it_began(self) -> Iterator[None]:
@@ -100,9 +102,9 @@ class LazyStream(_Lazy):
             return next(self.__wrapped__)
 
     def close(self) -> None:
-        self.__wrapped__.close()
-        if stream := self._self_current.stream:
+        if stream := self._self_current.stream():
             stream.close()
+        self.__wrapped__.close()
 
 
 class AsyncLazyStream(_Lazy):
@@ -114,6 +116,6 @@ class AsyncLazyStream(_Lazy):
             return await anext(self.__wrapped__)
 
     async def aclose(self) -> None:
-        await self.__wrapped__.aclose()
-        if stream := self._self_current.stream:
+        if stream := self._self_current.stream():
             await stream.aclose()
+        await self.__wrapped__.aclose()

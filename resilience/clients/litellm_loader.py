@@ -36,7 +36,15 @@ def load() -> Any:
 
 
 async def ready(port: Port) -> Any:
-    return loaded() or await port.offload(load)
+    if litellm := loaded():
+        return litellm
+    _before_threads()
+    return await port.offload(load)
+
+
+def _before_threads() -> None:
+    """openai uses httpx if it is in `sys.modules`, even while another thread is importing it."""
+    importlib.import_module("httpx")
 
 
 def preload() -> None:
@@ -48,4 +56,5 @@ def preload() -> None:
     except RuntimeError:
         load()
     else:
+        _before_threads()
         threading.Thread(target=load, name="resilience-litellm").start()

@@ -7,6 +7,7 @@ from budgets.names import prefix_of
 from resilience.clients.adapter import ClientCall, ClientRoute, endpoint_of, is_from
 from resilience.clients.litellm_access import access_of, address_in, provider_named, route_for
 from resilience.clients.litellm_loader import load, preload
+from resilience.clients.litellm_streams import WithoutGuesses
 from resilience.clients.streams import lookalike
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.format import Request
@@ -57,7 +58,9 @@ class LitellmRoute(ClientRoute):
     def source(self, call: ClientCall, reply: Any) -> Source | None:  # type: ignore[override]
         if not call.stream:
             return None
-        return reply, reply.aclose if call.port.is_async else reply.close
+        asked_for_usage = (call.request.get("stream_options") or {}).get("include_usage")
+        chunks = WithoutGuesses(reply, keep_usage=bool(asked_for_usage))
+        return chunks, reply.aclose if call.port.is_async else reply.close
 
     def present(self, call: ClientCall, reply: Any, stream: Stream) -> Any:  # type: ignore[override]
         return lookalike(reply, stream, call.port.is_async)

@@ -11,6 +11,7 @@ HELLO = "Hello from the fake provider."
 MESSAGES = [{"role": "user", "content": "Hi"}]
 GPT = ("gpt-4o", "gpt-4o-mini")
 CLAUDE = ("claude-sonnet-4-6", "claude-haiku-4-5")
+BEDROCK_CLAUDE = ("us.anthropic.claude-sonnet-4-6", "us.anthropic.claude-haiku-4-5-20251001-v1:0")
 GEMINI = ("gemini-2.5-flash", "gemini-2.5-flash-lite")
 NOVA = ("amazon.nova-pro-v1:0", "amazon.nova-lite-v1:0")
 
@@ -50,7 +51,7 @@ def claude_on_vertex(provider, is_async):
 
 def google_client(provider, is_async):
     client = provider.google(retry_options={"attempts": 3})
-    client.aio.owner = client  # a dropped client closes its connections
+    client.aio.owners = [client]  # a dropped client closes its connections
     return client.aio if is_async else client
 
 
@@ -119,9 +120,7 @@ WAYS = {
     "openai-responses": Way(GPT, openai_client, respond, response_text),
     "azure": Way(GPT, azure_client, chat, chat_text),
     "anthropic": Way(CLAUDE, anthropic_client, message, message_text),
-    "anthropic-bedrock": Way(
-        tuple(f"anthropic.{name}" for name in CLAUDE), claude_on_bedrock, message, message_text
-    ),
+    "anthropic-bedrock": Way(BEDROCK_CLAUDE, claude_on_bedrock, message, message_text),
     "anthropic-vertex": Way(CLAUDE, claude_on_vertex, message, message_text),
     "google": Way(GEMINI, google_client, generate, lambda reply: reply.text or ""),
     "bedrock": Way(NOVA, lambda p, _: p.bedrock(), converse, converse_text, has_async=False),

@@ -1,5 +1,6 @@
 """Catches a client's requests at `request`, through which all its methods and helpers send."""
 
+import io
 import re
 from collections.abc import Mapping
 from functools import partial
@@ -85,6 +86,8 @@ class StainlessAdapter(Adapter):
             if wire is not None:  # litellm's own client, say, whose retries would multiply ours
                 options.max_retries = 0
             return await port.result(send(cast_to, options, **how))
+        if options.files:
+            options.files = _repeatable(options.files)
         body = await self.plain(_body(options), port)
         model = body.get("model")
         call = SdkCall(
@@ -113,6 +116,19 @@ def _body(options: Any) -> dict[str, Any]:
         return body if type(body) is dict else dict(body or {})
     merged = {**(body or {}), **options.extra_json}
     return {name: value for name, value in merged.items() if type(value).__name__ != "Omit"}
+
+
+def _repeatable(files: Any) -> Any:
+    """The files, with any that can be read only once, such as a pipe, read into memory."""
+    if isinstance(files, Mapping):
+        files = list(files.items())
+    if isinstance(files, list | tuple):
+        return type(files)(_repeatable(each) for each in files)
+    if hasattr(files, "read") and not getattr(files, "seekable", bool)():
+        content = io.BytesIO(files.read())
+        content.name = str(getattr(files, "name", "upload"))
+        return content
+    return files
 
 
 class _Bound:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
+from resilience.clients.litellm_streams import WithoutGuesses
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.format import Request
 
@@ -90,7 +91,7 @@ class Translation:
         return _json(reply)
 
     def events(self, stream: Any) -> Any:
-        return stream
+        return WithoutGuesses(stream, keep_usage=False)
 
     def event(self, event: Any) -> Any:
         return _json(event)
@@ -105,6 +106,9 @@ class ResponsesTranslation(Translation):
         known |= {"model", "stream", "temperature", "text", "tool_choice", "tools", "top_p"}
         _only(request, known)
         return request
+
+    def events(self, stream: Any) -> Any:
+        return stream
 
 
 class EmbeddingTranslation(Translation):
@@ -144,7 +148,7 @@ class MessagesTranslation(Translation):
             AnthropicStreamWrapper,
         )
 
-        return AnthropicStreamWrapper(stream, self.model, self._tool_names)
+        return AnthropicStreamWrapper(super().events(stream), self.model, self._tool_names)
 
     def event(self, event: Any) -> Any:
         return event

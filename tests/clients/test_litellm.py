@@ -1,0 +1,114 @@
+import copy
+
+import pytest
+
+from resilience import Budget, Fallback, RefusedError, Retry, last_call
+from resilience.clients.litellm_loader import load
+from resilience.testing import Reply
+from tests.clients.test_sdk_surface import CHAT, sync_and_async
+from tests.clients.ways import HELLO, MESSAGES, result
+
+litellm = load()
+imported_early = litellm.completion
+
+
+@sync_and_async
+async def test_embeddings_are_not_retried_by_litellm(make_local_stack, provider, clock, is_async):
+    stack = make_local_stack(Retry(attempts=2), clock=clock)
+    embed = stack.aembedding if is_async else stack.embedding
+    provider.script(Reply(status=500), Reply(status=500), Reply(input_tokens=8))
+
+    with pytest.raises(litellm.InternalServerError):
+        await result(embed(model="text-embedding-3-small", input=["Hi"]))
+    assert provider.count() == 2
+
+    assert (await result(embed(model="text-embedding-3-small", input=["Hi"]))).data
+    assert last_call().input_tokens == 8
+
+
+@sync_and_async
+async def test_litellms_retry_settings_become_attempts(
+    make_local_stack, provider, clock, monkeypatch, is_async
+):
+    stack = make_local_stack(clock=clock)
+    complete = stack.acompletion if is_async else stack.completion
+    provider.always(Reply(status=500))
+    monkeypatch.setattr(litellm, "num_retries", 3)
+
+    with pytest.raises(litellm.InternalServerError):
+        await result(complete(**CHAT))
+
+    assert provider.count() == len(last_call().attempts) == 4
+
+
+def test_a_function_that_was_imported_before_the_decorator_is_seen(
+    make_local_stack, provider, clock
+):
+    @make_local_stack(Retry(attempts=2), clock=clock)
+    def ask():
+        return imported_early("anthropic/claude-haiku-4-5", MESSAGES).choices[0].message.content
+
+    provider.script(Reply(status=500))
+
+    assert ask() == HELLO
+    assert [each.model for each in last_call().attempts] == ["anthropic/claude-haiku-4-5"] * 2
+
+
+@sync_and_async
+async def test_a_routers_requests_are_each_charged_once(make_local_stack, provider, is_async):
+    stack = make_local_stack(Budget(daily=10))
+    router = litellm.Router([{"model_name": "main", "litellm_params": {"model": "openai/gpt-4o"}}])
+
+    with stack.run("routed"):
+        await result((router.acompletion if is_async else router.completion)("main", MESSAGES))
+
+    assert (provider.count(), str(stack.budgets.status()[0].spent)) == (1, "0.000075")
+
+
+def test_litellms_own_fallbacks_are_refused(make_local_stack, provider):
+    with pytest.raises(ValueError, match="Fallback"):
+        make_local_stack().completion(**CHAT, fallbacks=["gpt-4o-mini"])
+    assert provider.count() == 0
+
+
+@sync_and_async
+async def test_litellms_own_fallbacks_in_a_function_are_charged(
+    make_local_stack, provider, is_async
+):
+    stack = make_local_stack(Retry(attempts=1), Budget(daily=10))
+    provider.always("gpt-4o-mini", Reply(status=500))
+
+    with stack.run("own fallbacks"):
+        complete = litellm.acompletion if is_async else litellm.completion
+        await result(complete("gpt-4o-mini", MESSAGES, fallbacks=["gpt-4o"]))
+
+    assert (provider.count(), str(stack.budgets.status()[0].spent)) == (2, "0.000075")
+
+
+def test_arguments_and_clients_are_left_as_they_were(make_local_stack, provider):
+    client = provider.openai(max_retries=5)
+    schema = {
+        "type": "object",
+        "properties": {"a": {"type": "string"}},
+        "additionalProperties": False,
+    }
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}]
+    before = copy.deepcopy(tools)
+    provider.script(Reply(status=500))
+    stack = make_local_stack(Fallback("gemini/gemini-2.5-flash"), Retry(attempts=1))
+
+    stack.completion(**CHAT, tools=tools, client=client)
+
+    assert (tools, client.max_retries, last_call().used_fallback) == (before, 5, True)
+
+
+def test_a_pause_is_shared_with_the_providers_own_sdk(make_local_stack, provider):
+    stack = make_local_stack(Retry(attempts=1))
+    provider.script(Reply(status=401))
+    with pytest.raises(litellm.AuthenticationError):
+        stack.completion(model="openai/gpt-4o", messages=MESSAGES)
+
+    with pytest.raises(RefusedError):
+        stack.wrap(provider.openai()).chat.completions.create(**CHAT)
+
+    assert provider.count() == 1
