@@ -87,6 +87,14 @@ class Calls(Reports):
             found = connection.execute(query.limit(whole(limit, "limit", MAX_LISTED)))
             return [StoredEvent(row) for row in found.mappings()]  # type: ignore[arg-type]
 
+    def event(self, id: str) -> StoredEvent:
+        with self._reader.snapshot() as connection:
+            found = self._reader.find(connection, events, events.c.id == column_text(str(id)))
+        if not found:
+            raise NotInHistoryError(f"Namespace {self.namespace!r} has no event {id!r:.80}.")
+        event: StoredEvent = found[0]
+        return event
+
     def export(self, file: TextIO, format: ExportFormat = "jsonl", *, content: bool = False) -> int:
         """Write a row a call, and say how many. `content` adds stored requests and replies."""
         return export(self, file, format, content)
@@ -127,6 +135,7 @@ class Calls(Reports):
     aget = in_thread(get)
     atrace = in_thread(trace)
     aevents = in_thread(events)
+    aevent = in_thread(event)
     aexport = in_thread(export)
     areplay = in_thread(replay)
     areplays = in_thread(replays)

@@ -120,7 +120,7 @@ class Reader:
         newest_first: bool,
         columns: Sequence[str] = (),
     ) -> Sequence[sql.RowMapping]:
-        """Calls' whole rows, or some columns. `past` is the `started` and `seq` of the last seen."""
+        """Calls' whole rows, or some columns. `past` is the last seen's `started` and `seq`."""
         key = calls.c.started, calls.c.seq
         query = sql.select(*calls.c[tuple(columns)]) if columns else whole_rows(calls)
         query = query.where(*self.where(calls, _from(selection, past, newest_first)))

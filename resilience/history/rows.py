@@ -1,8 +1,8 @@
 """The stored form of records.
 
-What reports filter and sum by has a column. The rest of a record, attempts included, is a JSON array
-in `data`, in the order of the field lists here: so add to those lists at the end only. What may be
-private (metadata, requests, replies, an event's data) is a row in `details`, which goes first.
+What reports filter and sum by has a column. The rest of a record, attempts included, is a JSON
+array in `data`, in the order of the field lists here: so add to those lists at the end only. What
+may be private (metadata, requests, replies, an event's data) is a row in `details`, and goes first.
 """
 
 from operator import attrgetter

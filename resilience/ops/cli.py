@@ -1,7 +1,9 @@
 """The `resilience` command: its global options, and its subcommands, loaded when they are named."""
 
+import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +24,10 @@ COMMANDS = {
     "prices": "commands.prices",
     "alerts": "commands.alerts",
     "exporter": "commands.exporter",
+    "calls": "history_commands.calls",
+    "trace": "history_commands.trace",
+    "report": "history_commands.report",
+    "dashboard": "history_commands.dashboard",
     "doctor": "commands.doctor",
     "demo": "commands.demo",
 }
@@ -81,10 +87,23 @@ def _global_options(
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command, and exit with its code."""
     try:
-        app(args, prog_name="resilience")
+        app(_globals_first(sys.argv[1:] if args is None else args), prog_name="resilience")
     except (CommandError, StoreUnavailableError, ValueError, OSError) as error:
         note(f"Error: {error}", "red")
         raise SystemExit(_code(error)) from None
+
+
+def _globals_first(args: Sequence[str]) -> list[str]:
+    """After the subcommand, `--namespace prod` would otherwise be read as a label."""
+    first: list[str] = []
+    rest: list[str] = []
+    words = iter(args)
+    for word in words:
+        if word.partition("=")[0] in ("--store", "--namespace", "--config", "--history"):
+            first += [word] if "=" in word else [word, *islice(words, 1)]
+        else:
+            rest += [word, *words] if word == "--" else [word]
+    return first + rest
 
 
 def _code(error: Exception) -> Code:
