@@ -48,7 +48,8 @@ def as_labels(given: Mapping[str, object]) -> dict[str, str]:
 
 def escape(text: str) -> str:
     """Text with nothing left in it that means something in a key or a script's argument."""
-    return text if _is_plain(text) else quote(text, errors="surrogatepass")
+    plain = (text.isalnum() and text.isascii()) or _is_plain(text)
+    return text if plain else quote(text, errors="surrogatepass")
 
 
 def unescape(text: str) -> str:

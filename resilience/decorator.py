@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from functools import update_wrapper, wraps
-from types import MethodType
+from types import AsyncGeneratorType, CoroutineType, MethodType
 from typing import Any
 
 from budgets.usage import Usage
@@ -59,11 +59,11 @@ def _plain(function: Callable[..., Any], start: Start) -> Callable[..., Any]:
         if gives_coroutines and asyncio._get_running_loop() is not None:
             return start(args, kwargs, ASYNCIO)
         result = drive(start(args, kwargs, BLOCKING))
-        if inspect.iscoroutine(result):
+        if type(result) is CoroutineType:
             gives_coroutines = True
             result.close()
             return start(args, kwargs, ASYNCIO)
-        if inspect.isasyncgen(result):
+        if type(result) is AsyncGeneratorType:
             return _async_items(current_scope(), lambda: start(args, kwargs, ASYNCIO))
         return result
 

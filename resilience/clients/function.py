@@ -3,6 +3,7 @@
 import inspect
 import io
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from resilience.clients.errors import classify
@@ -41,7 +42,9 @@ class FunctionRoute(UserCode):
         self._is_async = inspect.iscoroutinefunction(function)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], port: Port) -> FunctionCall:
-        request = {**self._defaults, **dict(zip(self._positional, args, strict=False)), **kwargs}
+        request = self._defaults | kwargs
+        if args:
+            request.update(zip(self._positional, args))  # noqa: B905
         model = request.get("model")
         named = isinstance(model, str) and model != ""
         model = model if named else self._model or self.reported_model
@@ -76,10 +79,7 @@ class FunctionRoute(UserCode):
         return bound.args, bound.kwargs
 
     def source(self, call: Call, reply: Any) -> Source | None:
-        if call.port.is_async:
-            is_stream = isinstance(reply, AsyncIterator)
-        else:
-            is_stream = isinstance(reply, Iterator) and not isinstance(reply, io.IOBase)
+        is_stream = _is_stream(type(reply), call.port.is_async)  # type: ignore[arg-type]
         # With no model there is nothing to settle, but a generator's requests are yet to be made.
         if not is_stream or not (
             call.model or inspect.isgenerator(reply) or inspect.isasyncgen(reply)
@@ -102,3 +102,9 @@ class FunctionRoute(UserCode):
         ):
             raise UnsuitableTargetError(f"{self.name} has no parameter {unknown.pop()!r}")
         return super().retarget(call, target)
+
+
+@lru_cache(maxsize=256)
+def _is_stream(kind: type, is_async: bool) -> bool:
+    iterator = AsyncIterator if is_async else Iterator
+    return issubclass(kind, iterator) and not issubclass(kind, io.IOBase)

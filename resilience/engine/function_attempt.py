@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from inspect import isasyncgen, iscoroutine
 from math import inf
+from types import AsyncGeneratorType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from budgets.money import from_attos
@@ -123,7 +123,7 @@ class FunctionAttempt(Attempt):
         return FunctionStream(self, Steps(reply, source), reader)
 
     def _source(self, reply: Any) -> Any:
-        if not self.call.port.is_async and (iscoroutine(reply) or isasyncgen(reply)):
+        if not self.call.port.is_async and type(reply) in (CoroutineType, AsyncGeneratorType):
             self.saw_requests = self.call.progress.superseded = True  # Nothing has run yet.
             return None
         source = super()._source(reply)
@@ -162,6 +162,8 @@ class FunctionAttempt(Attempt):
 
     def _own_reading(self, result: Reading, failed: bool = False) -> Reading | None:
         """What the function used beyond the requests that we saw. None if they are all of it."""
+        if result.usage and self.permit.tickets and not (self.reported or self._seen):
+            return result
         readings = self.reported or [result]
         unseen = [each for each in readings if each.usage and not self._was_seen(each)]
         if not unseen:

@@ -81,10 +81,12 @@ class Hold:
         if demand.open_ended:
             usual = FUNCTION_ALLOWANCE if route.user_code else ALLOWANCE
             most.input_tokens += usual if allowance is None else allowance
-        elif rates and rates.context_window and cap != 0:  # An embedding batch may be longer.
-            most.input_tokens = min(most.input_tokens, rates.context_window * demand.choices)
+        elif cap != 0 and rates and rates.context_window:  # An embedding batch may be longer.
+            window = rates.context_window * demand.choices
+            most.input_tokens = window if window < most.input_tokens else most.input_tokens
         input_cost, each = (rates or FREE).ceiling(most)
-        self.likely_input = min(demand.likely_input, most.input_tokens)
+        likely = demand.likely_input
+        self.likely_input = likely if likely < most.input_tokens else most.input_tokens
         self.guess = input_cost * self.likely_input // (most.input_tokens or 1)
         self.choices = choices = demand.choices
         if cap is None:

@@ -27,6 +27,7 @@ from resilience.history.capture import Capture
 from resilience.history.options import resolve
 from resilience.middleware.fallback import Fallback
 from resilience.middleware.retry import Retry
+from resilience.middleware.timeout import Timeout
 from resilience.store.namespace import Namespace
 from resilience.store.session import Session
 from resilience.store.steering import Steering
@@ -141,7 +142,7 @@ class Setup:
 
     def _bound(self, layer: Any) -> Layer:
         bound: Layer
-        if isinstance(layer, Retry | Fallback):
+        if isinstance(layer, Timeout | Fallback | Retry):
             bound = layer.bind()
         elif hasattr(layer, "for_namespace"):  # a layer that keeps state in the store
             bound = layer.for_namespace(self.namespace)
@@ -175,7 +176,7 @@ def _check_layers(layers: Sequence[Any]) -> None:
         is_async = iscoroutinefunction(layer) or iscoroutinefunction(type(layer).__call__)
         if not (
             is_async
-            or isinstance(layer, Gate | Retry | Fallback)
+            or isinstance(layer, Gate | Timeout | Fallback | Retry)
             or hasattr(layer, "for_namespace")
         ):
             raise TypeError(

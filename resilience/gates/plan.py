@@ -23,6 +23,7 @@ ADMISSION = script(
 )
 
 _MAX_CACHED = 4096
+_BLANK = "\t"
 _CEILING = Budget(total=None)
 
 
@@ -37,15 +38,13 @@ class Plan:
         self.known = known
         self.since = max(line.since for line in lines)
         self.until = min(line.until for line in lines)
-        self.blanks = tuple(
-            {name: None for line in lines for name in line.per if name not in known}
-        )
         hard = [line.gate for line in lines if isinstance(line.gate, Budget) and line.gate.hard]
         self.strict = any(budget.on_store_error == "refuse" for budget in hard)
         self.needs_price = any(budget.unit == "usd" for budget in hard)
         gates = (line.gate for line in lines)
         self.listening = [gate for gate in gates if isinstance(gate, Breaker) and gate.listeners]
-        self._template = "\n".join(self._write(index) for index in range(len(lines)))
+        # Fixed text and the names of blanks alternate.
+        self._pieces = "\n".join(map(self._write, range(len(lines)))).split(_BLANK)
 
     def _write(self, index: int) -> str:
         line = self.lines[index]
@@ -59,7 +58,7 @@ class Plan:
         hard = [i for i in same if getattr(self.lines[i].gate, "hard", True)]
         hand_set = line.hand_set if index in (hard or same) else "-"
         values = (
-            escape(self.known[name]) if name in self.known else f"{{{self.blanks.index(name)}}}"
+            escape(self.known[name]) if name in self.known else f"{_BLANK}{name}{_BLANK}"
             for name in line.per
         )
         scope = ",".join(map("=".join, zip(line.per, values, strict=True))) or NO_SCOPE
@@ -67,10 +66,10 @@ class Plan:
         return "".join(f"{field}\0" for field in (*head, *line.options))
 
     def text(self, labels: Mapping[str, str]) -> str:
-        if not self.blanks:
-            return self._template
+        pieces = self._pieces.copy()
         try:
-            return self._template.format(*[escape(labels[name]) for name in self.blanks])
+            for index in range(1, len(pieces), 2):
+                pieces[index] = escape(labels[pieces[index]])
         except KeyError as missing:
             name = missing.args[0]
             gate = next(line.gate for line in self.lines if name in line.per)
@@ -78,6 +77,7 @@ class Plan:
                 f"This call has no {name!r} label, which a {type(gate).__name__} counts by. Make "
                 f"it inside `with context({name}=...)`, or give {name}=... to wrap() or @stack()."
             ) from None
+        return "".join(pieces)
 
 
 class Planner:

@@ -1,1 +1,1 @@
-"""The layers. Each is `async def layer(call, call_next)`, as a user's own is."""
+"""The layers. Each set of options is bound into `async def layer(call, call_next)`, as users write."""

@@ -191,7 +191,9 @@ def _leaving_time(call: Call) -> Call:
     inner = call.replace(has_fallback=True)
     if call.deadline != inf and call.attempt_timeout == inf:
         now = call.clock.monotonic()
-        inner.share = now + (min(call.deadline, call.share) - now) / 2
+        inner.share = (
+            now + ((call.share if call.share < call.deadline else call.deadline) - now) / 2
+        )
     return inner
 
 

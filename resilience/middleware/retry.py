@@ -53,9 +53,10 @@ class Retry(Options):
         allowance = Allowance(1 if self.allowance is None else self.allowance)
         unlimited = self.stop is not None and "attempts" not in self.model_fields_set
         own_attempts = MAX_ATTEMPTS if unlimited else self.attempts
+        timed = bool(self.stop or self.wait)
 
         async def retry(call: Call, call_next: Handler) -> Any:
-            sent, began = 0, call.clock.monotonic() if self.stop or self.wait else 0.0
+            sent, began = 0, call.clock.monotonic() if timed else 0.0
             while True:
                 try:
                     reply = await call_next(call)

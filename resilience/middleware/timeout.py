@@ -1,11 +1,12 @@
 """The `Timeout` layer."""
 
+from math import inf
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from budgets.options import Options, Period
-from resilience.core.call import Call, Handler
+from resilience.core.call import Call, Handler, Layer
 
 
 class Timeout(Options):
@@ -26,14 +27,20 @@ class Timeout(Options):
             raise ValueError("give one of total, attempt, first_token or idle, as in total=120.")
         return self
 
-    async def __call__(self, call: Call, call_next: Handler) -> Any:
-        inner = call.replace()
-        if self.total:
-            inner.deadline = min(call.deadline, call.clock.monotonic() + self.total)
-        if self.attempt:
-            inner.attempt_timeout = min(call.attempt_timeout, self.attempt)
-        if self.first_token:
-            inner.first_token_timeout = min(call.first_token_timeout, self.first_token)
-        if self.idle:
-            inner.idle_timeout = min(call.idle_timeout, self.idle)
-        return await call_next(inner)
+    def bind(self) -> Layer:
+        limits = (self.total, self.attempt, self.first_token, self.idle)
+        total, attempt, first_token, idle = (limit or inf for limit in limits)
+
+        async def timeout(call: Call, call_next: Handler) -> Any:
+            inner, deadline = call.replace(), call.clock.monotonic() + total
+            if deadline < call.deadline:
+                inner.deadline = deadline
+            if attempt < call.attempt_timeout:
+                inner.attempt_timeout = attempt
+            if first_token < call.first_token_timeout:
+                inner.first_token_timeout = first_token
+            if idle < call.idle_timeout:
+                inner.idle_timeout = idle
+            return await call_next(inner)
+
+        return timeout
