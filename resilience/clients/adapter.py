@@ -151,27 +151,27 @@ def is_from(value: object, package: str, class_name: str) -> bool:
 
 
 @cache
-def mixed(mixin: type, base: type) -> Any:
+def mixed(mixin: Any, base: Any) -> Any:
     """A subclass of a library's class that goes by the same name."""
     if issubclass(base, mixin):
         return base
     return type(base)(base.__name__, (mixin, base), {"__module__": base.__module__})
 
 
-def recast(value: object, mixin: type) -> Any:
+def recast(value: Any, mixin: type) -> Any:
     """A shallow copy, of a subclass with the mixin."""
-    copy = object.__new__(mixed(mixin, type(value)))
+    copy = object.__new__(mixed(mixin, value.__class__))
     copy.__dict__.update(vars(value))
     return copy
 
 
-class _Borrowed:
+class Borrowed:
     def __del__(self) -> None:
         """The connections are the original's, which closes them when it is dropped in turn."""
 
 
 def borrowed(client: object, binding: Binding) -> Any:
     """A copy that shares the client's connections, and keeps it alive."""
-    copy = recast(client, _Borrowed)
+    copy = recast(client, Borrowed)
     copy.__dict__.update(_resilience=binding, _resilience_original=client)
     return copy

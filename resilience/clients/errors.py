@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any, Final
 
 from resilience.clients.rejections import rejection
@@ -178,7 +177,6 @@ def _package(kind: type) -> str:
     return kind.__module__.partition(".")[0]
 
 
-@lru_cache(maxsize=1024)
 def _names(kind: type) -> frozenset[str]:
     """The names of a class and its bases. A database's ConnectionError is not a provider's."""
     return frozenset(

@@ -25,7 +25,7 @@ class GeminiEmbeddings(Format):
         counts = counts or [fields(body.get("usageMetadata")).get("promptTokenCount")]
         if not all(isinstance(count, int | float) for count in counts):
             return Reading()
-        return Reading(embedding_usage({"prompt_tokens": sum(counts)}))  # type: ignore[arg-type]
+        return Reading(embedding_usage({"prompt_tokens": sum(counts)}))
 
 
 GEMINI_EMBEDDINGS: Final = GeminiEmbeddings()

@@ -115,6 +115,12 @@ class GoogleRoute(ClientRoute):
     def load(self, call: ClientCall, dumped: Any) -> Reply:  # type: ignore[override]
         return Reply({"content-type": "application/json"}, json.dumps(dumped))
 
+    def dump_chunk(self, call: ClientCall, chunk: Any) -> Any:
+        return chunk
+
+    def load_stream(self, call: ClientCall, dumped: list[Any]) -> tuple[Any, list[Any]]:
+        return Reply({"content-type": "text/event-stream"}, ""), dumped
+
 
 _route: Final = lru_cache(maxsize=1024)(GoogleRoute)
 

@@ -1,7 +1,7 @@
 """Where litellm will send a request, and with which key."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, Final
 
@@ -97,7 +97,7 @@ def address_in(access: Mapping[str, Any]) -> str | None:
 
 
 def route_for(
-    kind: type[ClientRoute],
+    kind: Callable[..., ClientRoute],
     wire: Format,
     model: str,
     access: Mapping[str, Any],
@@ -130,5 +130,5 @@ def route_for(
 
 
 @lru_cache(maxsize=1024)
-def _route(kind: type[ClientRoute], *details: Any) -> ClientRoute:
+def _route(kind: Callable[..., ClientRoute], *details: Any) -> ClientRoute:
     return kind(*details)

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from budgets.names import prefix_of
-from resilience.clients.adapter import ClientCall, ClientRoute, endpoint_of, is_from
+from resilience.clients.adapter import (
+    Borrowed,
+    ClientCall,
+    ClientRoute,
+    endpoint_of,
+    is_from,
+    mixed,
+)
 from resilience.clients.litellm_access import access_of, address_in, provider_named, route_for
 from resilience.clients.litellm_loader import load, preload
 from resilience.clients.litellm_streams import WithoutGuesses
@@ -100,6 +107,14 @@ class LitellmRoute(ClientRoute):
             return litellm.ModelResponse(**copied(dumped))
         usage = litellm.Usage(**(dumped.get("usage") or {}))
         return litellm.EmbeddingResponse(**{**copied(dumped), "usage": usage})
+
+    def dump_chunk(self, call: Any, chunk: Any) -> Any:
+        return chunk.model_dump(mode="json", warnings=False)
+
+    def load_stream(self, call: Any, dumped: list[Any]) -> tuple[Any, list[Any]]:
+        litellm = load()
+        empty = object.__new__(mixed(Borrowed, litellm.CustomStreamWrapper))
+        return empty, [litellm.ModelResponseStream(**each) for each in dumped]
 
 
 def _named(model: str, access: Mapping[str, Any]) -> str:

@@ -63,6 +63,6 @@ class AsyncLookalike:
 
 
 def lookalike(theirs: Any, ours: Stream, is_async: bool) -> Any:
-    view = object.__new__(mixed(AsyncLookalike if is_async else Lookalike, type(theirs)))
+    view = object.__new__(mixed(AsyncLookalike if is_async else Lookalike, theirs.__class__))
     view.__dict__.update(_theirs=theirs, _ours=ours, _iterator=ours, record=ours.record)
     return view

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from resilience import Cache
 from resilience.testing import Reply
 from tests.clients.test_sdk_surface import CHAT, PARSERS, sync_and_async
 from tests.clients.ways import HELLO, ROWS, Caller, openai_client, result
@@ -61,3 +62,11 @@ def test_stored_embeddings_keep_their_encoding(stack, provider):
     assert embeddings.create(**asked).data == embeddings.create(**asked).data
     expected = provider.openai().embeddings.create(**asked, encoding_format="base64")
     assert embeddings.create(**asked, encoding_format="base64").data == expected.data
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.id != "bedrock-sync"])
+async def test_a_stored_stream_comes_back(make_local_stack, provider, row):
+    caller = Caller(row, provider).using(make_local_stack(Cache(ttl=60)))
+
+    assert [await caller.text(stream=True) for _ in range(2)] == [HELLO, HELLO]
+    assert provider.count() == 1

@@ -67,8 +67,7 @@ def test_the_caller_sees_one_start_and_no_text_twice(make_stack, provider, clock
     kinds = [event.type for event in client.messages.create(**CLAUDE, stream=True)]
     seen = []
     with pytest.raises(anthropic.APIStatusError):
-        for event in client.messages.create(**CLAUDE, stream=True):
-            seen.append(event.type)
+        seen.extend(event.type for event in client.messages.create(**CLAUDE, stream=True))
 
     assert (kinds.count("message_start"), seen.count("content_block_delta")) == (1, 3)
     assert (provider.count(), provider.count("claude-haiku-4-5")) == (3, 0)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self, TypeGuard, get_args
+from typing import Any, NamedTuple, Self, TypeGuard
 
 from budgets.prices import bare_name
 from resilience.clients.errors import classify
@@ -79,7 +79,6 @@ class _Events:
     def __init__(self, call: SdkCall, reply: _Streamed) -> None:
         self._call, self._translation = call, reply.translation
         self._events = reply.translation.events(reply.stream)
-        (self._type,) = get_args(call.how["stream_cls"])
 
     def __iter__(self) -> Self:
         return self
@@ -101,10 +100,7 @@ class _Events:
             raise _in_own_terms(self._call, error) from error
 
     def _typed(self, event: Any) -> Any:
-        data = self._translation.event(event)
-        return self._call.client._process_response_data(
-            data=data, cast_to=self._type, response=None
-        )
+        return self._call.chunk_from(self._translation.event(event))
 
 
 def _is_litellms(error: object) -> TypeGuard[Exception]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from resilience.clients.adapter import ClientCall
 from resilience.clients.stainless.parsing import tagging_errors
@@ -13,6 +13,8 @@ UNNAMED: Final = "unknown"
 """Stands for the model of a request that names none."""
 
 _RAW_HEADER: Final = "X-Stainless-Raw-Response"
+_EACH_ATTEMPT: Final = {"max_retries": 0, "extra_json": None}  # `extra_json` is in the request
+_set: Final = object.__setattr__
 
 
 class SdkCall(ClientCall):
@@ -22,9 +24,14 @@ class SdkCall(ClientCall):
 
     def attempt_options(self) -> Any:
         """The SDK's options for one attempt. It changes them, so each gets a copy."""
-        options = self.options.__copy__()
-        fields = options.__dict__  # pydantic's own assignment is ten times as slow
-        fields["max_retries"], fields["extra_json"] = 0, None
+        # pydantic's own copying and assignment would take a third of an adapter's time.
+        original = self.options
+        options = object.__new__(type(original))
+        fields = original.__dict__ | _EACH_ATTEMPT
+        _set(options, "__dict__", fields)
+        _set(options, "__pydantic_fields_set__", set(original.__pydantic_fields_set__))
+        _set(options, "__pydantic_extra__", None)
+        _set(options, "__pydantic_private__", None)
         if parser := fields["post_parser"]:
             fields["post_parser"] = partial(tagging_errors, self.route.format, parser)
         return options
@@ -38,6 +45,11 @@ class SdkCall(ClientCall):
         http = sys.modules[type(request).__module__.partition(".")[0]]
         kind = "text/event-stream" if body is None else "application/json"
         return http.Response(status, json=body, headers={"content-type": kind}, request=request)
+
+    def chunk_from(self, data: Any) -> Any:
+        """What the SDK would make of this event in a stream."""
+        (kind,) = get_args(self.how["stream_cls"])
+        return self.client._process_response_data(data=data, cast_to=kind, response=None)
 
     def reply_from(self, body: Any) -> Any:
         """What the SDK would return had its server sent this JSON, or for None, a stream."""

@@ -8,7 +8,6 @@ from typing import Any, Final
 
 from resilience.clients.adapter import ClientRoute
 from resilience.clients.rejections import request_id
-from resilience.clients.stainless.call import SdkCall
 from resilience.clients.stainless.parsing import parse_failure
 from resilience.clients.stainless.responses import is_raw
 from resilience.core.failure import Failure
@@ -28,7 +27,7 @@ _PARSED: Final[Any] = {
 
 
 class SdkReplies(ClientRoute):
-    def read(self, call: SdkCall, reply: Any) -> Reading:  # type: ignore[override]
+    def read(self, call: Any, reply: Any) -> Reading:
         if not (is_raw(reply) and self.priced):
             return self.format.read(reply)
         reading = self.format.read(_json(reply))
@@ -38,7 +37,7 @@ class SdkReplies(ClientRoute):
     def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
         return parse_failure(error) or super().failure(error)
 
-    def dump(self, call: SdkCall, reply: Any) -> Any:  # type: ignore[override]
+    def dump(self, call: Any, reply: Any) -> Any:
         """The reply as its server sent it."""
         if not self.priced:
             return None
@@ -55,8 +54,14 @@ class SdkReplies(ClientRoute):
                     item["embedding"] = b64encode(array("f", item["embedding"])).decode()
         return body
 
-    def load(self, call: SdkCall, dumped: Any) -> Any:  # type: ignore[override]
+    def load(self, call: Any, dumped: Any) -> Any:
         return call.reply_from(dumped)
+
+    def dump_chunk(self, call: Any, chunk: Any) -> Any:
+        return chunk.to_dict(mode="json", warnings=False)
+
+    def load_stream(self, call: Any, dumped: list[Any]) -> tuple[Any, list[Any]]:
+        return call.reply_from(None), [call.chunk_from(each) for each in dumped]
 
 
 def _json(reply: Any) -> Any:

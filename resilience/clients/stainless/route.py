@@ -33,7 +33,7 @@ def route_of(
         if secret := secret or getattr(client, name, None):
             break
     secret = secret if isinstance(secret, str) else ""
-    return _route(adapter, type(client), wire, str(client.base_url), secret, client.max_retries)
+    return _route(adapter, client.__class__, wire, str(client.base_url), secret, client.max_retries)
 
 
 def _key_in(headers: Any) -> str | None:
@@ -45,7 +45,7 @@ def _key_in(headers: Any) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _route(
-    adapter: "StainlessAdapter", kind: type, wire: Format, url: str, secret: str, retries: int
+    adapter: "StainlessAdapter", kind: Any, wire: Format, url: str, secret: str, retries: int
 ) -> "SdkRoute":
     names = " ".join(base.__name__ for base in kind.__mro__)
     cloud = next((name for word, name in adapter.clouds.items() if word in names), "")
@@ -118,9 +118,10 @@ class SdkRoute(SdkReplies):
     def circumstances(self, call: SdkCall) -> Any:
         client, options = call.client, call.options
         headers = {**client._custom_headers, **(options.headers or {})}
+        accounts = (getattr(client, name, "") for name in ("organization", "project", "project_id"))
         return [
             f"{client.base_url} {options.url} {client._custom_query} {options.params}",
-            [getattr(client, name, None) for name in ("organization", "project", "project_id")],
+            [each for each in accounts if isinstance(each, str)],
             {
                 name.lower(): value
                 for name, value in headers.items()
