@@ -120,14 +120,17 @@ def _check_class(agent: type[Agent]) -> None:
         is_setting = name in _DECLARED and name in vars(agent)
         if not is_setting and (name in (*_DECLARED, *_CALL_OPTIONS) or hasattr(Agent, name)):
             raise InputError(f"{owner} cannot have a parameter named {name!r}: agents use it.")
+    known = {
+        *_DECLARED,
+        *(name for base in agent.__mro__ for name in inspect.get_annotations(base)),
+    }
     for name, value in vars(agent).items():
-        if (
-            name[0] != "_"
-            and name not in (*annotated, *_DECLARED)
-            and not hasattr(value, "__get__")
-        ):
+        if name[0] != "_" and name not in known and not hasattr(value, "__get__"):
             for close in get_close_matches(name, _DECLARED, n=1, cutoff=0.85):
-                raise InputError(f"{owner} has no setting {name!r}. Did you mean {close!r}?")
+                raise InputError(
+                    f"{owner} has no setting {name!r}. Did you mean {close!r}? "
+                    "Annotate a parameter with its type, and a constant with ClassVar."
+                )
     checked_settings(owner, _declared(agent))
     schema: Any = agent.schema
     if not (schema is None or (isinstance(schema, type) and issubclass(schema, BaseModel))):

@@ -3,7 +3,8 @@
 local entry, index, bytes = prefix .. 'cache:' .. ARGV[2], prefix .. 'cached', prefix .. 'cached-bytes'
 
 local kept = call('GET', entry)
-if kept and tonumber(match(kept, '^%d+')) > now then return kept end
+local expiry = kept and match(kept, '^%d+')
+if expiry and tonumber(expiry) > now then return not ARGV[3] and sub(kept, #expiry + 2) end
 if not ARGV[3] then return false end
 
 local text, ends, room = ARGV[3], now + ARGV[4], tonumber(ARGV[5])

@@ -1,6 +1,5 @@
 """The `Cache` layer."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +11,10 @@ from pydantic import Field, field_validator
 from budgets.options import Options, Period
 from resilience.core.call import Call, Handler, Layer
 from resilience.core.errors import StoreUnavailableError
-from resilience.core.records import AttemptRecord
+from resilience.middleware.cache_entries import FORMAT, MISS, entry_for, reply_from
 from resilience.middleware.cache_flights import Flight, Flights, leading
-from resilience.middleware.cache_keys import content_of, digest, dump, load
+from resilience.middleware.cache_keys import content_of, digest
+from resilience.middleware.cache_streams import copying
 from resilience.store.base import Argument, lua, script
 from resilience.store.namespace import Namespace
 
@@ -23,11 +23,13 @@ log = logging.getLogger("resilience")
 Size = Annotated[int, Field(ge=1, le=2**40, strict=True)]
 
 _SCRIPT = script(lua("resilience.middleware", "cache"))
-_ENTRY_FORMAT = 1
 _WHOLE = (None, "stop", "tool_calls")
 _FAILED_LEADERS = 2
 """After this many, the calls that wait go on side by side, as they would with no cache."""
-_MISS: Any = object()
+_ADVICE = (
+    "A call to %s is not cached, since its request or key holds a value that has no JSON form. "
+    "Give Cache a key= that returns text, numbers, lists, dicts or pydantic models."
+)
 
 _skipping: ContextVar[bool] = ContextVar("resilience_skip_cache", default=False)
 
@@ -78,10 +80,13 @@ class _BoundCache:
         self._ignored = options.ignore_labels | {"step"}
         self._life = max(round(options.ttl * 1000), 1)
         self._flights = Flights()
+        self._advised = False
 
     async def handle(self, call: Call, call_next: Handler) -> Any:
         call.record.cache_hit = False  # A layer outside may have turned down a hit.
         key = await self._key(call)
+        if call.stream and key is not None:
+            return await self._stream(call, call_next, key)
         failures = 0
         while key is not None and failures < _FAILED_LEADERS:
             mine = Flight()
@@ -90,7 +95,7 @@ class _BoundCache:
                 return await self._lead(call, call_next, key, flight)
             if not await flight.wait(call):
                 break
-            if flight.entry is not None and (reply := _hit(call, flight.entry)) is not _MISS:
+            if flight.entry is not None and (reply := reply_from(call, flight.entry)) is not MISS:
                 return reply
             if flight.error is None:
                 break  # Its reply was of a kind that cannot be copied.
@@ -98,7 +103,9 @@ class _BoundCache:
         return await call_next(call)
 
     async def _key(self, call: Call) -> str | None:
-        if call.stream or call.target is not None or not call.model or _skipping.get():
+        if call.target is not None or not call.model or _skipping.get():
+            return None
+        if call.stream and (self._options.keep or not hasattr(call.route, "load_stream")):
             return None
         if call.model in getattr(call.route, "seen_models", ()):
             return None  # The function's requests are cached, which sees its prompts too.
@@ -107,22 +114,23 @@ class _BoundCache:
         if content is None:
             return None
         labels = sorted(pair for pair in call.labels.items() if pair[0] not in self._ignored)
-        return digest(call, _ENTRY_FORMAT, options.version, self._life, labels, content)
+        key = digest(call, FORMAT, options.version, self._life, labels, content)
+        if key is None and not self._advised:
+            self._advised = True
+            log.warning(_ADVICE, call.model)
+        return key
 
     async def _lead(self, call: Call, call_next: Handler, key: str, flight: Flight) -> Any:
         flights, token = self._flights.by_key, leading.set((*leading.get(), flight))
         try:
-            if kept := await self._ask(call, key):
-                entry = kept.partition(" ")[2]
-                if (reply := _hit(call, entry)) is not _MISS:
-                    flight.entry = entry
-                    return reply
+            entry = await self._ask(call, key)
+            if entry and (reply := reply_from(call, entry)) is not MISS:
+                flight.entry = entry
+                return reply
             reply = await call_next(call)
-            flight.entry = made = _entry(call, reply)
-            if made is not None:
-                flight.land()
-                if await self._worth_keeping(call, reply, made):
-                    await self._ask(call, key, made, self._life, self._options.max_bytes)
+            flight.entry = entry_for(call, reply)
+            flight.land()
+            await self._keep(call, key, reply, flight.entry)
             return reply
         except BaseException as error:
             flight.error = type(error)
@@ -134,13 +142,25 @@ class _BoundCache:
             if flight in leading.get():
                 leading.reset(token)
 
-    async def _worth_keeping(self, call: Call, reply: Any, entry: str) -> bool:
+    async def _stream(self, call: Call, call_next: Handler, key: str) -> Any:
+        """Streams share no request, since one slow reader would hold up the rest."""
+        entry = await self._ask(call, key)
+        if entry and (reply := reply_from(call, entry)) is not MISS:
+            return reply
+
+        async def on_end(chunks: list[Any]) -> None:
+            await self._keep(call, key, chunks, entry_for(call, chunks))
+
+        return await call_next(copying(call, self._options.max_reply_bytes, on_end))
+
+    async def _keep(self, call: Call, key: str, reply: Any, entry: str | None) -> None:
         record, options = call.record, self._options
         if record.fallback_reason or record.finish_reason not in _WHOLE:
-            return False
-        if len(entry) > options.max_reply_bytes:
-            return False
-        return options.keep is None or bool(await call.port.result(options.keep(reply)))
+            return
+        if entry is None or len(entry) > options.max_reply_bytes:
+            return
+        if options.keep is None or await call.port.result(options.keep(reply)):
+            await self._ask(call, key, entry, self._life, options.max_bytes)
 
     async def _ask(self, call: Call, *args: Argument) -> Any:
         """Run the script. While the store is away, every call is a miss."""
@@ -150,38 +170,3 @@ class _BoundCache:
             return await self._namespace.run(call.port, _SCRIPT, args)
         except StoreUnavailableError:
             return None
-
-
-def _entry(call: Call, reply: Any) -> str | None:
-    record = call.record
-    if call.route.user_code and call.progress.superseded:
-        return None
-    try:
-        dumped = dump(call, reply)
-        facts = (record.chosen_model, record.used_fallback, record.fallback_reason)
-        entry = (*facts, record.finish_reason, record.tool_calls, dumped)
-        return None if dumped is None else json.dumps(entry, separators=(",", ":"))
-    except Exception as error:  # The reply is paid for, so the caller gets it whatever happens.
-        log.warning("A reply could not be cached: %s.", type(error).__name__)
-        return None
-
-
-def _hit(call: Call, entry: str) -> Any:
-    """The caller's own copy of the reply, noted in its record."""
-    record = call.record
-    try:
-        chosen, used_fallback, reason, finish_reason, tool_calls, dumped = json.loads(entry)
-        reply = load(call, dumped)
-    except Exception as error:
-        log.warning("A cached reply could not be read: %s.", type(error).__name__)
-        return _MISS
-    record.cache_hit = all(attempt.usage is None for attempt in record.attempts)
-    record.chosen_model, record.used_fallback, record.fallback_reason = chosen, used_fallback, reason
-    record.finish_reason, record.tool_calls = finish_reason, tuple(tool_calls)
-    if call.outer is not None:
-        # A decorated function that hands this reply on must not be charged for the usage in it.
-        reading = call.route.read(call, reply)
-        seen = AttemptRecord(call.model, "", "", record.started)
-        seen.usage, seen.response_model = reading.usage, reading.model
-        call.outer.saw(seen)
-    return reply

@@ -1,4 +1,4 @@
-"""What makes two calls identical, and how a reply becomes text and comes back."""
+"""What makes two calls identical."""
 
 import hashlib
 import json
@@ -44,7 +44,7 @@ def digest(call: Call, *parts: Any) -> str | None:
         return None
     way = (type(route).__name__, route.format.name, route.endpoint, route.credential)
     try:
-        text = _encode((way, circumstances, call.model, parts))
+        text = _encode((way, circumstances, call.model, call.stream, parts))
     except (TypeError, ValueError, RecursionError, PydanticUserError):
         return None
     return hashlib.sha256(text.encode()).hexdigest()
@@ -88,22 +88,3 @@ def _text_of(value: object) -> object:
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, [_text_of(each) for each in value.co_consts]
     return sorted(map(repr, value)) if isinstance(value, frozenset) else value
-
-
-def dump(call: Call, reply: Any) -> Any:
-    """The reply as JSON values, or None if it would not come back as it is."""
-    if not call.route.user_code:
-        return call.route.dump(call, reply)
-    return reply if _is_json(reply) else None
-
-
-def load(call: Call, dumped: Any) -> Any:
-    return dumped if call.route.user_code else call.route.load(call, dumped)
-
-
-def _is_json(value: object) -> bool:
-    if type(value) is dict:
-        return all(type(name) is str and _is_json(item) for name, item in value.items())
-    if type(value) is list:
-        return all(map(_is_json, value))
-    return value is None or type(value) in (str, int, float, bool)

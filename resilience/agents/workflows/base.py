@@ -118,8 +118,7 @@ class Workflow(Composite):
                 except BaseException as error:
                     job.stop("failure" if isinstance(error, Exception) else "cancelled")
                     result.error = error
-                    with suppress(AttributeError):  # An exception may be frozen.
-                        error.result = result  # type: ignore[attr-defined]
+                    _attach(result, error)
                     raise
                 finally:
                     job.skip_the_rest()
@@ -136,3 +135,10 @@ class Workflow(Composite):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} of {len(self.steps)} steps>"
+
+
+def _attach(result: WorkflowResult, error: Any) -> None:
+    """Unless the exception is frozen, or has a `result` of another meaning."""
+    if isinstance(getattr(error, "result", result), WorkflowResult):
+        with suppress(AttributeError):
+            error.result = result

@@ -9,7 +9,7 @@ from resilience.agents.results import Result
 from resilience.agents.workflows.results import StepResult, StepStatus, StopReason, WorkflowResult
 from resilience.agents.workflows.steps import Step
 from resilience.agents.workflows.tools import tool_logs
-from resilience.agents.workflows.waiting import out_of_time, outcome
+from resilience.agents.workflows.waiting import detached, out_of_time, outcome
 from resilience.core.errors import BudgetExceededError
 from resilience.core.failure import causes
 from resilience.core.port import Port
@@ -52,12 +52,17 @@ class Job:
     ) -> StepResult:
         """Run a step. Its failure is noted, not raised. `judge` may find a reason to fail it."""
         mine = self.result.steps.setdefault(step.name, StepResult(name=step.name))
-        mine.status = "in_progress"
-        with context(step=step.name), self.run.part(timeout=step.timeout or timeout) as part:
+        mine.status, limit = "in_progress", step.timeout or timeout
+        with context(step=step.name), self.run.part(timeout=limit) as part:
             self._running[mine] = part, monotonic()
             token = tool_logs.set((*tool_logs.get(), mine.tools))
             try:
-                returned = await step.run(self.port, value, part.time_left)
+                work = step.run(self.port, value, part.time_left)
+                # An agent's call keeps a deadline by itself, and a task can be cancelled.
+                if limit and not (self.port.is_async or step.agent):
+                    returned = detached(work, part.time_left)
+                else:
+                    returned = await work
                 if isinstance(returned, WorkflowResult) and returned.status == "error":
                     mine.result = returned
                     raise returned.error or SkipStep(_WHY_SKIPPED[returned.stopped])

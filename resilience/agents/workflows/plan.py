@@ -104,7 +104,7 @@ class plan(Workflow):
                     job.stop("cancelled")
                 if job.must_stop(share.time_left):
                     return
-                taken = await self._take(job, step, state, self._step_timeout)
+                taken = await self._take(job, step, state, self._step_timeout or self.timeout)
                 if taken.status == "completed":
                     state.results[step.name] = taken.content
                 else:

@@ -79,6 +79,14 @@ def _shared_loop(_process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+def detached(work: Coroutine[Any, Any, Any], seconds: float) -> Any:
+    """Run blocking work on a thread, which is left behind if it outlasts its time."""
+    future = in_thread(partial(drive, work))
+    if not wait([future], seconds + 2 * GRACE).done:
+        raise out_of_time()
+    return future.result()
+
+
 async def side_by_side(
     port: Port, work: Callable[[], Coroutine[Any, Any, None]], count: int, seconds: float
 ) -> None:
