@@ -100,7 +100,7 @@ def _estimate(table: Any) -> Usage:
 
 def _text(value: Any) -> str:
     if type(value) not in (str, int) or value == "":
-        raise ValueError("expected text in quotes.")
+        raise ValueError("expected text that is not empty.")
     return str(value)
 
 

@@ -57,6 +57,8 @@ def read_yaml(data: bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        if error.context_mark and mark and error.context_mark.line != mark.line:
+            where += f", in what starts at line {error.context_mark.line + 1}"
         # A password that starts with * or ! is read as an alias or a tag, and would be quoted.
         problem = re.sub(r"(alias|tag|handle) ['\"].*", r"\1", error.problem or "")
         raise ValueError(f"it is not valid YAML{where}: {problem}.") from None

@@ -1,5 +1,6 @@
 """The `resilience` command: its global options, and its subcommands, loaded when they are named."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -86,8 +87,11 @@ def _global_options(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command, and exit with its code."""
+    if args is None:
+        args = sys.argv[1:]
+        gc.freeze()  # Collecting the imported modules at exit would take a fifth of the time.
     try:
-        app(_globals_first(sys.argv[1:] if args is None else args), prog_name="resilience")
+        app(_globals_first(args), prog_name="resilience")
     except (CommandError, StoreUnavailableError, ValueError, OSError) as error:
         note(f"Error: {error}", "red")
         raise SystemExit(_code(error)) from None

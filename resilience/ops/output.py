@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
+    from rich.console import Console, ConsoleOptions
     from rich.text import Text
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 _PIPE_WIDTH = 100_000
+_MOST_RICH_ROWS = 1000
+_LEAST_WIDTH = 13
 
 
 class Code(IntEnum):
@@ -95,29 +96,69 @@ def text(cell: object) -> "Text":
     """Any value for rich to show. None is a dash."""
     from rich.text import Text
 
-    if isinstance(cell, Styled):
-        return Text(printable(cell.text), cell.style)
-    return cell if isinstance(cell, Text) else Text("-" if cell is None else printable(cell))
+    return Text(_words(cell), cell.style if isinstance(cell, Styled) else "")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+class Table:
     """A heading that starts with ">" is of a column of figures, set to the right and kept whole."""
-    from rich.table import Table
 
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        figures = heading.startswith(">")
-        justify: Any = "right" if figures else "left"
-        made.add_column(
-            text(heading.lstrip(">")), justify=justify, no_wrap=figures, overflow="fold"
-        )
-    for row in rows:
-        made.add_row(*map(text, row))
-    return made
+    def __init__(
+        self, headings: Sequence[str], rows: Iterable[Sequence[object]], caption: str = ""
+    ) -> None:
+        self._headings = [printable(heading.removeprefix(">")) for heading in headings]
+        self._figures = [heading.startswith(">") for heading in headings]
+        self._rows = [[*row, *[""] * (len(headings) - len(row))] for row in rows]
+        self._caption = caption
+        self._words = [self._headings, *([_words(cell) for cell in row] for row in self._rows)]
+        self._widths = [max(map(len, column)) for column in zip(*self._words, strict=True)]
+
+    def print(self) -> None:
+        """A pipe gets plain lines, and so does a table too long for rich to lay out quickly."""
+        if sys.stdout.isatty() and len(self._rows) <= _MOST_RICH_ROWS:
+            console().print(self)
+            return
+        columns = zip(self._figures, self._widths, strict=True)
+        form = "  ".join(f"{{:{'>' if figures else '<'}{width}}}" for figures, width in columns)
+        lines = [form.format(*row).rstrip() for row in self._words]
+        typer.echo("\n".join([*lines, self._caption] if self._caption else lines))
+
+    def __rich_console__(self, _: "Console", options: "ConsoleOptions") -> Iterator[Any]:
+        columns = zip(self._figures, self._widths, strict=True)
+        least = [width if figures else min(width, _LEAST_WIDTH) for figures, width in columns]
+        if sum(least) + 2 * (len(least) - 1) <= options.max_width:
+            yield self._grid(least, options.max_width)
+        else:
+            yield from map(self._paragraph, self._rows)
+        if self._caption:
+            yield text(Styled(self._caption, "dim"))
+
+    def _grid(self, least: list[int], room: int) -> Any:
+        from rich.table import Table as Grid
+
+        widths = [min(width, room) for width in self._widths]
+        while sum(widths) + 2 * (len(widths) - 1) > room:
+            widths[max(range(len(widths)), key=lambda at: widths[at] - least[at])] -= 1
+        grid = Grid(box=None, pad_edge=False, header_style="bold")
+        for heading, figures, width in zip(self._headings, self._figures, widths, strict=True):
+            justify: Any = "right" if figures else "left"
+            grid.add_column(text(heading), justify=justify, width=width, overflow="fold")
+        for row in self._rows:
+            grid.add_row(*map(text, row))
+        return grid
+
+    def _paragraph(self, row: Sequence[object]) -> "Text":
+        """A row for a terminal too narrow for columns."""
+        cells = zip(self._headings, row, strict=True)
+        parts = [
+            text(Styled(f"{heading}: " if heading else "", "dim")) + text(cell)
+            for heading, cell in cells
+            if cell not in (None, "")
+        ]
+        return text("  ").join(parts).append("\n")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console().print(table(headings, rows))
+    Table(headings, rows).print()
 
 
 def confirm(question: str, yes: bool) -> None:
@@ -130,6 +171,10 @@ def confirm(question: str, yes: bool) -> None:
         raise CommandError("Nothing was changed. Give --yes to go on without asking.") from None
     if not agreed:
         raise CommandError("Nothing was changed.")
+
+
+def _words(cell: object) -> str:
+    return "-" if cell is None else printable(cell.text if isinstance(cell, Styled) else cell)
 
 
 def _spelt_out(character: str) -> str:

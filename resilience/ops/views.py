@@ -3,16 +3,14 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from budgets import BudgetStatus
-from budgets.ledger import show_amount
+from budgets.money import show
+from budgets.periods import PERIODS
 from resilience.gates.breakers import BreakerStatus
 from resilience.gates.limits import LimitStatus
-from resilience.ops.output import Styled, json_ready, table
-
-if TYPE_CHECKING:
-    from rich.table import Table
+from resilience.ops.output import Styled, Table, json_ready
 
 _STATE_COLOURS = {"closed": "green", "half-open": "yellow", "open": "red"}
 
@@ -22,7 +20,14 @@ def scope_words(scope: Mapping[str, str]) -> str:
 
 
 def amount(unit: str, value: Decimal | None) -> str | None:
-    return None if value is None else show_amount(unit, value)
+    """Tokens and calls are bare numbers: `budget_name` gives their unit."""
+    if value is None:
+        return None
+    return show(value) if unit == "usd" else f"{value:,.0f}"
+
+
+def budget_name(period: str, unit: str, enforcement: str = "hard") -> str:
+    return " ".join(word for word in (period, unit, enforcement) if word not in ("usd", "hard"))
 
 
 def time_until(moment: datetime | None) -> str | None:
@@ -38,7 +43,7 @@ def time_until(moment: datetime | None) -> str | None:
     return f"{minutes}m {seconds % 60:02}s" if minutes else f"{seconds}s"
 
 
-def breaker_table(entries: Sequence[BreakerStatus]) -> "Table":
+def breaker_table(entries: Sequence[BreakerStatus]) -> Table:
     rows = [
         (
             f"{each.model} {scope_words(each.scope)}" if each.scope else each.model,
@@ -50,31 +55,31 @@ def breaker_table(entries: Sequence[BreakerStatus]) -> "Table":
         )
         for each in entries
     ]
-    return table(("Model", "Endpoint", "State", ">Failed", ">Ends in", "Why"), rows)
+    return Table(("Model", "Endpoint", "State", ">Failed", ">Ends in", "Why"), rows)
 
 
-def budget_table(entries: Sequence[BudgetStatus]) -> "Table":
+def budget_table(entries: Sequence[BudgetStatus]) -> Table:
+    entries = sorted(entries, key=lambda e: (bool(e.scope), PERIODS.index(e.period)))
     columns: dict[str, list[Any]] = {
-        "Budget": [f"{each.period} {each.enforcement}" for each in entries],
+        "Budget": [budget_name(e.period, e.unit, e.enforcement) for e in entries],
         "For": [scope_words(each.scope) for each in entries],
         ">Limit": [_limit(amount(e.unit, e.limit) or "none", e.set_by_hand) for e in entries],
         ">Spent": [amount(each.unit, each.spent) for each in entries],
         ">Held": [amount(each.unit, each.held) for each in entries],
         ">Unconfirmed": [amount(each.unit, each.unconfirmed) for each in entries],
         ">Left": [_share(amount(e.unit, e.remaining), e.used, e.limit) for e in entries],
-        ">Resets in": [time_until(each.resets_at) for each in entries],
+        ">Resets": [time_until(each.resets_at) for each in entries],
     }
     if not any(each.unconfirmed for each in entries):
         del columns[">Unconfirmed"]
-    made = table(list(columns), zip(*columns.values(), strict=True))
-    return _with_legend(made, any(each.set_by_hand for each in entries))
+    return Table(list(columns), zip(*columns.values(), strict=True), _legend(entries))
 
 
 def budget_json(entries: Sequence[BudgetStatus]) -> list[dict[str, Any]]:
     return [json_ready(e) | {"remaining": e.remaining, "exceeded": e.exceeded} for e in entries]
 
 
-def limit_table(entries: Sequence[LimitStatus]) -> "Table":
+def limit_table(entries: Sequence[LimitStatus]) -> Table:
     rows = [
         (
             each.name,
@@ -82,12 +87,11 @@ def limit_table(entries: Sequence[LimitStatus]) -> "Table":
             each.endpoint,
             _limit("?" if each.limit is None else f"{each.limit:,}", each.set_by_hand),
             _share(f"{each.used:,}", each.used, each.limit),
-            "differs by label" if each.varies else "",
+            "varies" if each.varies else "",
         )
         for each in entries
     ]
-    made = table(("Rate", "For", "Endpoint", ">Limit", ">In use", ""), rows)
-    return _with_legend(made, any(each.set_by_hand for each in entries))
+    return Table(("Rate", "For", "Endpoint", ">Limit", ">In use", ""), rows, _legend(entries))
 
 
 def _why(entry: BreakerStatus) -> str | None:
@@ -107,7 +111,5 @@ def _share(text: str | None, used: Decimal | int, limit: Decimal | int | None) -
     return Styled(text, "red" if used >= limit else "yellow")
 
 
-def _with_legend(made: "Table", any_by_hand: bool) -> "Table":
-    if any_by_hand:
-        made.caption, made.caption_justify = "* set by hand", "left"
-    return made
+def _legend(entries: Sequence[BudgetStatus | LimitStatus]) -> str:
+    return "* set by hand" if any(each.set_by_hand for each in entries) else ""

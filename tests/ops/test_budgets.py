@@ -25,7 +25,7 @@ def test_status_needs_only_the_store(run, app):
         ({"tenant": "globex"}, "2", "1", "1"),
     ]
     (row,) = run("budgets", "status", "tenant=globex").out.splitlines()[1:]
-    assert row.split()[:7] == ["daily", "hard", "tenant=globex", "$2.00", "$1.00", "$0.00", "$1.00"]
+    assert row.split()[:6] == ["daily", "tenant=globex", "$2.00", "$1.00", "$0.00", "$1.00"]
 
 
 def test_gauge_command_and_enforcement_agree_after_a_restart(run, make_stack, ask):

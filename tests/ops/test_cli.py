@@ -76,6 +76,7 @@ def test_status_shows_all_at_a_glance(run, app):
     seen = run("status", "--json").json
     assert (seen["breakers"][0]["model"], seen["budgets"][0]["limit"]) == ("gpt-4o", "100")
     assert "namespace 'prod'" in run("--namespace", "prod", "status").err
+    assert "namespace 'prod'" in run("budgets", "status", "--namespace=prod").err
 
 
 def test_watch_outlasts_an_outage_and_ends_on_ctrl_c():

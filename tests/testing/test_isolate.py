@@ -122,10 +122,12 @@ def test_the_real_stack_is_untouched_and_comes_back(make_stack, store, provider,
     for _ in range(2):
         with pytest.raises(openai.InternalServerError), isolate(stack) as test:  # noqa: PT012
             assert stack.budgets.status()[0].spent == 0
+            assert stack.history.latest() == []
             test.provider.script(Reply(), Reply(status=503))
             chat(client)
             chat(client)
     chat(client)
     stack.flush()
     assert (provider.count(), len(records)) == (2, 2)
+    assert len(stack.history.latest()) == 2
     assert stack.budgets.status()[0].spent == Decimal("0.00015")

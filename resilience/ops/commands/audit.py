@@ -16,7 +16,7 @@ def audit(
     most: Annotated[int, typer.Option("--limit", "-n", min=1, metavar="N", help="How many.")] = 50,
     as_json: Json = False,
 ) -> None:
-    """List what was changed by hand, newest first: when, by whom and why."""
+    """List what was changed by hand: when, by whom and why."""
     given = invocation(ctx)
     changes = given.reader.audit(most)
     if as_json:
@@ -25,6 +25,6 @@ def audit(
         rows = [
             (f"{c.time:%Y-%m-%d %H:%M:%S}", c.by, c.action, c.target, c.reason) for c in changes
         ]
-        print_table(("When (UTC)", "Who", "Did", "What", "Why"), rows)
+        print_table((">When (UTC)", "Who", "Did", "What", "Why"), rows)
     if not changes:
         given.found_none("change has been made by hand")

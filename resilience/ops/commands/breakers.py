@@ -7,7 +7,7 @@ import typer
 
 from resilience.config.durations import parse_duration
 from resilience.ops.invocation import Invocation, invocation
-from resilience.ops.output import Json, Yes, confirm, console, note, print_json, say
+from resilience.ops.output import Json, Yes, confirm, note, print_json, say
 from resilience.ops.views import breaker_table
 from resilience.ops.words import By, Reason
 
@@ -28,7 +28,7 @@ def status(
     if as_json:
         print_json(entries)
     elif entries:
-        console().print(breaker_table(entries))
+        breaker_table(entries).print()
     if model and not entries:
         _warn_if_unseen(given, model)
     elif not entries:

@@ -14,13 +14,19 @@ from resilience.ops.output import (
     Styled,
     Yes,
     confirm,
-    console,
     note,
     print_json,
     print_table,
     say,
 )
-from resilience.ops.views import amount, budget_json, budget_table, scope_words, time_until
+from resilience.ops.views import (
+    amount,
+    budget_json,
+    budget_name,
+    budget_table,
+    scope_words,
+    time_until,
+)
 from resilience.ops.words import FREE_WORDS, By, Labels, Per, Reason, Words, label_names
 
 app = typer.Typer(name="budgets", help="See, set and reset budgets.", no_args_is_help=True)
@@ -76,14 +82,14 @@ def top(
 
 @app.command(context_settings=FREE_WORDS)
 def forecast(ctx: typer.Context, labels: Labels = None, as_json: Json = False) -> None:
-    """Show where each budget will end if spending goes on at its average rate so far."""
+    """Show where spending is heading, at its average rate so far."""
     given, words = invocation(ctx), Words.read(labels, PERIODS)
     period = words.only_name()
     entries = [e for e in given.budgets.forecast(**words.labels) if period in (None, e.period)]
     if as_json:
         print_json(entries)
     elif entries:
-        headings = ("Budget", "For", ">Limit", ">Spent", ">At its end", ">Runs out", ">Resets in")
+        headings = ("Budget", "For", ">Limit", ">Spent", ">At its end", ">Runs out", ">Resets")
         print_table(headings, map(_forecast_row, entries))
     if not entries:
         _found_none(given, words)
@@ -98,10 +104,11 @@ def set_(
     reason: Reason = None,
     by: By = None,
 ) -> None:
-    """Set a limit that wins over the code's, from every worker's next call."""
+    """Set a limit that wins over the code's, at once."""
     given, words = invocation(ctx), Words.read(setting, PERIODS)
     limits: dict[str, Any] = words.amounts("budgets set daily 50 tenant=acme")
-    Budget(**limits | {"unit": unit or "usd"})  # All are checked before any is set.
+    given_unit: Any = unit or "usd"
+    Budget(**limits, unit=given_unit)  # All are checked before any is set.
     options = _options(words, unit, per, reason, by)
     if not given.declared("budget"):
         given.found_none("worker has published a budget")
@@ -111,7 +118,7 @@ def set_(
     budgets = given.stack.budgets
     entries = budgets.status(**words.labels) if words.labels else budgets.overview(10 if per else 0)
     if changed := [each for each in entries if each.period in limits and each.set_by_hand]:
-        console().print(budget_table(changed))
+        budget_table(changed).print()
 
 
 @app.command(context_settings=FREE_WORDS)
@@ -154,7 +161,7 @@ def reset(
     what = "what is unconfirmed" if unconfirmed else "the spend"
     count = f"{len(before):,} {'entry' if len(before) == 1 else 'entries'}"
     if not yes:
-        console().print(budget_table(before[:_SHOWN]))
+        budget_table(before[:_SHOWN]).print()
     confirm(f"Zero {what} in {count}, in {given.place}?", yes)
     budgets.reset(period, unconfirmed_only=unconfirmed, reason=reason, by=by, **words.labels)
     say(f"Zeroed {what} in {count}.")
@@ -176,7 +183,7 @@ def _report(
     if as_json:
         print_json(budget_json(entries))
     elif entries:
-        console().print(budget_table(entries))
+        budget_table(entries).print()
     if not entries:
         _found_none(given, words)
 
@@ -195,4 +202,5 @@ def _forecast_row(entry: Forecast) -> tuple[object, ...]:
     wait = time_until(entry.limit_reached_at)
     amounts = (amount(entry.unit, each) for each in (entry.limit, entry.spent, entry.projected))
     runs_out = wait and (Styled("now", "red") if wait == "0s" else Styled(f"in {wait}", "yellow"))
-    return entry.period, scope_words(entry.scope), *amounts, runs_out, time_until(entry.resets_at)
+    name = budget_name(entry.period, entry.unit)
+    return name, scope_words(entry.scope), *amounts, runs_out, time_until(entry.resets_at)

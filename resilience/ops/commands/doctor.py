@@ -22,7 +22,7 @@ def doctor(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on a warning too.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Check the config, the store, Redis's settings and the models' prices."""
+    """Check the config, the store, Redis's settings and prices."""
     checks = list(diagnose(invocation(ctx), models or ()))
     if as_json:
         print_json(checks)

@@ -22,7 +22,7 @@ def exporter(
         int, typer.Option(min=0, metavar="N", help="Add each budget's N biggest spenders.")
     ] = 0,
 ) -> None:
-    """Serve the fleet's breaker and budget gauges to Prometheus, straight from the store."""
+    """Serve the fleet's breaker and budget gauges to Prometheus."""
     from prometheus_client import start_http_server
 
     from resilience import fleet_registry

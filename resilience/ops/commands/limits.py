@@ -6,7 +6,7 @@ import typer
 
 from resilience.gates.rate_limit import RateLimit
 from resilience.ops.invocation import invocation
-from resilience.ops.output import CommandError, Json, console, print_json, say
+from resilience.ops.output import CommandError, Json, print_json, say
 from resilience.ops.views import limit_table, scope_words
 from resilience.ops.words import FREE_WORDS, By, Labels, Per, Reason, Words, label_names
 
@@ -24,7 +24,7 @@ def status(ctx: typer.Context, labels: Labels = None, as_json: Json = False) -> 
     if as_json:
         print_json(entries)
     elif entries:
-        console().print(limit_table(entries))
+        limit_table(entries).print()
     if not entries:
         whose = f" for {scope_words(words.labels)}" if words.labels else ""
         given.found_none(f"worker has published a rate limit{whose}")
@@ -40,7 +40,7 @@ def set_(
     reason: Reason = None,
     by: By = None,
 ) -> None:
-    """Set limits that win over the code's, from every worker's next call."""
+    """Set limits that win over the code's, at once."""
     given, words = invocation(ctx), _read(setting)
     limits: dict[str, Any] = words.amounts("limits set rpm 100 model=gpt-4o")
     if not given.declared("rate_limit"):

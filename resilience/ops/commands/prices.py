@@ -34,15 +34,15 @@ def show(
     for name, tokens in sizes.items():
         if tokens:
             say(f"{name}: {tokens:,} tokens")
-    say("USD per million tokens:")
     kinds = list({kind: None for rates in found.rates.values() for kind in rates})
-    headings = [f">{kind.replace('_', ' ')}{' per 1,000' * (kind in FEES)}" for kind in kinds]
+    standard = found.rates["standard"]
+    fees = [kind for kind in FEES if kind in standard]
+    for kind in fees:
+        say(f"{kind.replace('_', ' ').capitalize()}: {_rate(standard[kind])} per thousand")
+    kinds = [kind for kind in kinds if kind not in fees]
     rows = [(when, *(_rate(row.get(k)) for k in kinds)) for when, row in found.rates.items()]
-    if len(kinds) > 4:  # Too wide for a terminal: put the kinds down the side.
-        by_kind = list(zip(*rows, strict=True))[1:]
-        rows = [(name[1:], *rates) for name, rates in zip(headings, by_kind, strict=True)]
-        headings = list(found.rates)
-    print_table(("", *headings), rows)
+    say("")
+    print_table(("Per million tokens", *(f">{kind.replace('_', ' ')}" for kind in kinds)), rows)
 
 
 def _rate(rate: Decimal | None) -> str | None:

@@ -9,7 +9,7 @@ from rich.padding import Padding
 
 from budgets.money import show
 from resilience import AttemptRecord, CallRecord
-from resilience.ops.output import Styled, table, text
+from resilience.ops.output import Styled, Table
 
 _WIDEST = 100
 _METRICS = (
@@ -52,10 +52,7 @@ class Screen:
             for index, attempt in enumerate(record.attempts):
                 rows.append(("" if index else self._calls, *_attempt(attempt)))
         headings = (">Call", "Attempt to", "Outcome", ">Waited", ">Took", ">Tokens", ">Cost")
-        made = table(headings, rows)
-        if more:
-            made.caption, made.caption_justify = text(f"      {more}"), "left"
-        self.block(made)
+        self.block(Table(headings, rows, more and f"      {more}"))
 
     def metrics(self, namespace: str) -> None:
         samples = [
@@ -71,7 +68,7 @@ class Screen:
                 kind = " ".join(f"{n}={sample.labels[n]}" for n in _KINDS if n in sample.labels)
                 figure = f"{sample.value:.4g}"
                 rows.append(("" if index else name, sample.labels["model"], kind, figure))
-        self.block(table(("Metric", "Model", "", ">Value"), rows))
+        self.block(Table(("Metric", "Model", "", ">Value"), rows))
 
 
 def _attempt(attempt: AttemptRecord) -> tuple[object, ...]:
