@@ -1,1 +1,1 @@
-"""The layers. Each set of options is bound into `async def layer(call, call_next)`, as users write."""
+"""The layers. Each is bound into `async def layer(call, call_next)`, the shape that users write."""
