@@ -4,9 +4,10 @@ Nothing here depends on the caller's decimal context, whose precision may be any
 """
 
 from decimal import ROUND_CEILING, Context, Decimal, InvalidOperation
+from fractions import Fraction
 from typing import Final
 
-Amount = int | float | str | Decimal
+Amount = int | float | str | Decimal | Fraction
 
 NANO: Final = 10**9
 """Attodollars in a nano-dollar."""
@@ -34,6 +35,8 @@ def usd(number: Amount, name: str = "an amount of money") -> Decimal:
     try:
         if isinstance(number, bool):
             raise InvalidOperation
+        if isinstance(number, Fraction):
+            number = _EXACT.divide(number.numerator, number.denominator)
         amount = Decimal(str(number))
     except InvalidOperation:
         raise ValueError(f"{name} must be a number, such as 2.5, not {number!r}") from None

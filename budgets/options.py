@@ -46,7 +46,11 @@ class Options(BaseModel):
         frozen=True, extra="forbid", defer_build=True, arbitrary_types_allowed=True
     )
 
-    def __init__(self, /, **options: Any) -> None:
+    def __init__(self, /, *unnamed: object, **options: Any) -> None:
+        if unnamed:
+            name, first = type(self).__name__, next(iter(type(self).model_fields))
+            example = getattr(self, "LIMITS", (first,))[0]
+            raise OptionError(f"{name} takes its options by name, as in {name}({example}=...).")
         try:
             super().__init__(**options)
         except ValidationError as invalid:

@@ -52,21 +52,23 @@ class BudgetTracker:
         self._source = source
         self._own = [Declared.read(each, gate) for gate in budgets for each in gate.declarations()]
 
-    def status(self, **scope: object) -> list[BudgetStatus]:
+    def status(self, period: str | None = None, **scope: object) -> list[BudgetStatus]:
         """The entries that have these labels; all of them, with none."""
         labels = as_labels(scope)
-        return self._read([each for each in self._declared() if each.is_about(labels)], labels)
+        return self._read(
+            [each for each in self._declared(period) if each.is_about(labels)], labels
+        )
 
-    def remaining(self, period: str, /, **scope: object) -> Decimal | None:
+    def remaining(self, period: str, **scope: object) -> Decimal | None:
         """What is left for a call with these labels. None is unlimited."""
         amounts = [entry.remaining for entry in self._one_period(period, scope)]
         return min((amount for amount in amounts if amount is not None), default=None)
 
-    def exceeded(self, period: str, /, **scope: object) -> bool:
+    def exceeded(self, period: str, **scope: object) -> bool:
         return any(entry.exceeded for entry in self._one_period(period, scope))
 
-    def forecast(self, **scope: object) -> list[Forecast]:
-        entries = self.status(**scope)
+    def forecast(self, period: str | None = None, **scope: object) -> list[Forecast]:
+        entries = self.status(period, **scope)
         now = datetime.fromtimestamp(self._source.namespace.now(), UTC)
         return [forecast(entry, now) for entry in entries]
 
@@ -87,7 +89,6 @@ class BudgetTracker:
         self,
         period: str,
         limit: Amount,
-        /,
         *,
         unit: Unit | None = None,
         per: str | Sequence[str] = (),
@@ -106,7 +107,6 @@ class BudgetTracker:
     def unset(
         self,
         period: str,
-        /,
         *,
         unit: Unit | None = None,
         per: str | Sequence[str] = (),
@@ -124,7 +124,6 @@ class BudgetTracker:
     def reset(
         self,
         period: str | None = None,
-        /,
         *,
         unconfirmed_only: bool = False,
         reason: str | None = None,
@@ -134,6 +133,8 @@ class BudgetTracker:
         """Zero the entries that `status(**scope)` lists. Holds for calls in flight stay."""
         labels = as_labels(scope)
         chosen = [each for each in self._declared(period) if each.is_about(labels)]
+        if labels and not chosen:
+            raise ValueError(f"No budget is kept by the labels {labels}, so none was reset.")
         entries = self._read(chosen, labels, action="release" if unconfirmed_only else "reset")
         what = f"{period or 'all periods'}:{scope_text(labels)}"
         action = "budgets reset unconfirmed" if unconfirmed_only else "budgets reset"

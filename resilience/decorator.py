@@ -15,6 +15,7 @@ from resilience.core.port import ASYNCIO, BLOCKING, END, Port, drive
 from resilience.core.scope import Scope, active_scope, current_scope, restore_scope
 from resilience.engine.entry import enter
 from resilience.engine.generators import FunctionStream
+from resilience.engine.seen import was_charged
 from resilience.engine.setup import Estimate, Setup
 
 Start = Callable[[tuple[Any, ...], dict[str, Any], Port], Coroutine[Any, Any, Any]]
@@ -98,9 +99,16 @@ class _GeneratorFunction:
 
 
 async def _open(scope: Scope, start: Callable[[], Coroutine[Any, Any, Any]]) -> FunctionStream:
-    # Labels given where the generator is first read count too.
+    # What surrounds the generator where it is first read counts too.
     now = current_scope()
-    token = active_scope.set(scope.replace(labels={**now.labels, **scope.labels}))
+    both = scope.replace(
+        labels={**now.labels, **scope.labels},
+        setups=tuple(dict.fromkeys(now.setups + scope.setups)),
+        runs=tuple(dict.fromkeys(scope.runs + now.runs)),
+        deadline=min(now.deadline, scope.deadline),
+        parent=scope.parent or now.parent,
+    )
+    token = active_scope.set(both)
     try:
         stream: FunctionStream = await start()
         return stream
@@ -137,6 +145,8 @@ def report_usage(usage: Any, *, model: str | None = None) -> None:
     scope = current_scope()
     if not scope.setups:
         raise RuntimeError("report_usage() works inside a @stack function or a stack.run() block.")
+    if was_charged(usage):
+        return
     if scope.attempt is not None and not scope.attempt.ended:
         scope.attempt.reported.append(reading)
     else:

@@ -1,6 +1,11 @@
 import asyncio
+import enum
+import functools
+import gc
 import inspect
 import logging
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import openai
@@ -273,3 +278,101 @@ class TestGenerators:
 def test_reporting_outside_a_stack_is_an_error():
     with pytest.raises(RuntimeError, match="inside a @stack function"):
         report_usage(Usage(1))
+
+
+class TestWhatAFunctionHides:
+    def test_a_request_to_another_model_does_not_pay_for_its_own(self, stack, provider):
+        @stack
+        def guarded(model):
+            ask(provider.openai(), "free")
+            return "from some other client"
+
+        assert [passes(guarded, "a") for _ in range(3)] == [True, True, False]
+
+    def test_a_branch_that_we_do_not_see_is_charged_and_gated(self, stack, provider):
+        @stack
+        def either(model, known):
+            return ask(provider.openai(), model) if known else "from some other client"
+
+        assert [passes(either, "a", known) for known in (True, False, False)] == [True, True, False]
+
+    @pytest.mark.parametrize("options", [{}, {"model": "a"}])
+    def test_a_wrapped_client_on_a_thread_counts_once(self, make_stack, provider, clock, options):
+        provider.always(dime())
+        stack = make_stack(Fallback("b"), Retry(), Budget(daily=1), clock=clock, **DIMES)
+        client = stack.wrap(provider.openai())
+        with ThreadPoolExecutor() as pool:
+            function = stack(**options)(lambda: pool.submit(ask, client).result())
+            function()
+            provider.always(Reply(status=503))
+            with pytest.raises(openai.InternalServerError):
+                function()
+        assert (figures(stack), provider.count()) == ((DIME, 0, 0), 7)
+
+    def test_a_reply_that_it_kept_is_not_charged_again(self, stack, provider):
+        cached = stack(functools.cache(lambda: ask(provider.openai())))
+        assert all(passes(cached) for _ in range(4))
+        assert figures(stack)[0] == DIME
+
+    def test_an_alias_does_not_multiply_attempts(self, make_local_stack, provider, clock):
+        provider.always(Reply(status=503))
+        stack = make_local_stack(Fallback("b"), Retry(), clock=clock)
+        with pytest.raises(openai.InternalServerError):
+            stack(lambda model: ask(provider.openai(), {"smart": "a"}.get(model, model)))("smart")
+        assert (provider.count("a"), provider.count("b")) == (3, 3)
+
+    def test_an_error_that_it_renames_still_falls_back(self, stack, provider):
+        provider.always("a", Reply(status=503))
+
+        @stack
+        def renaming(model):
+            try:
+                return ask(provider.openai(), model).model
+            except openai.APIError:
+                raise RuntimeError("the model failed")  # noqa: B904
+
+        assert (renaming("a"), provider.count("a")) == ("b", 3)
+
+    def test_each_request_of_its_loop_is_a_call(self, make_local_stack, provider):
+        stack = make_local_stack(Budget(daily=3, unit="calls"))
+        assert not passes(
+            stack(lambda model: [ask(provider.openai(), model) for _ in "12345"]), "a"
+        )
+        assert provider.count() == 3
+
+    def test_a_reply_cut_by_the_cap_that_it_passed_on_is_an_error(self, make_local_stack, provider):
+        provider.always(Reply(output_tokens=9000))
+
+        @make_local_stack(Budget(daily=0.02))
+        def chat(model, prompt, max_tokens=None):
+            return ask(provider.openai(), model, max_tokens=max_tokens).choices[0].message.content
+
+        with pytest.raises(BudgetExceededError, match="cut at 1,024"):
+            chat("gpt-4o", "Hello")
+
+    def test_a_model_may_be_an_enum(self, stack, provider):
+        model = enum.Enum("Model", {"BIG": "a"}, type=str).BIG
+        assert stack(lambda model: ask(provider.openai(), model))(model).model == "a"
+
+    def test_a_generator_is_bound_by_the_run_that_reads_it(self, stack, provider):
+        @stack
+        def replies():
+            yield ask(provider.openai())
+
+        made_outside = replies()
+        with stack.run("job", max_cost=0):
+            assert not passes(next, made_outside)
+
+    def test_its_arguments_are_freed_with_no_help_from_the_collector(self, stack):
+        class Prompt(list):
+            pass
+
+        function, prompt = stack(lambda model, messages: REPLY), Prompt(MESSAGES)
+        gone = weakref.ref(prompt)
+        gc.disable()
+        try:
+            function("a", prompt)
+            del prompt
+            assert gone() is None
+        finally:
+            gc.enable()

@@ -48,7 +48,7 @@ class FunctionRoute(UserCode):
         model = request.get("model")
         named = isinstance(model, str) and model != ""
         model = model if named else self._model or self.reported_model
-        call = FunctionCall(self, str(model), request, port)
+        call = FunctionCall(self, model or "", request, port)
         call.args, call.kwargs, call.given = args, kwargs, request
         call.takes_model = named or (request.get("model", "") is None and bool(self._model))
         return call

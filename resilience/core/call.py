@@ -43,6 +43,8 @@ class Progress:
     first_refusal: BaseException | None = None
     given_up: BaseException | None = None
     """An error that an inner layer or stack has retried enough."""
+    tried_inside: frozenset[str] = frozenset()
+    """Models that calls inside a function have been through."""
     waited = 0.0
     """Seconds slept since the last attempt."""
     queued = 0.0
@@ -73,6 +75,9 @@ class Call:
     """When the whole call must end, by `clock.monotonic()`."""
     share = inf
     """When this model must have sent content, for a fallback to have time."""
+    share_length = 0.0
+    lowered_cap = 0
+    """An output cap that a budget has put in the request already."""
     attempt_timeout = first_token_timeout = idle_timeout = inf
     target: Target | None = None
     """Set when this is a fallback."""
@@ -94,7 +99,7 @@ class Call:
         self, route: Route, model: str, request: Request, port: Port, stream: bool = False
     ) -> None:
         self.route = route
-        self.model = model
+        self.model = str.__str__(model)  # A member of a str Enum prints as its name.
         self.request = request
         """The request's parameters. Never change them in place: they are the caller's."""
         self.port = port

@@ -50,6 +50,8 @@ class StreamInterruptedError(ResilienceError):
 def _interrupted_and(cause: type[Exception]) -> Any:
     def reduce(error: StreamInterruptedError) -> tuple[Any, ...]:
         # An SDK's errors hold live connections, so only our side of this one travels.
+        if cause is DeadlineExceededError:
+            return StreamInterruptedError.also, (error.__cause__, str(error)), error.__dict__
         return StreamInterruptedError, error.args, {"record": error.record}
 
     members = {"__reduce__": reduce, "__module__": __name__}

@@ -29,6 +29,7 @@ class Target:
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
             raise ValueError(f"A fallback needs a model's name, not {self.model!r}.")
+        object.__setattr__(self, "model", str.__str__(self.model))
         if self.params is not None and not isinstance(self.params, Mapping):
             raise TypeError("Target's params must be a mapping, such as {'temperature': 0}.")
 

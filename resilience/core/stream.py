@@ -6,7 +6,6 @@ generator, one that is driven synchronously too, and may end it early with no er
 
 import asyncio
 import logging
-import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -15,8 +14,10 @@ from time import monotonic
 from typing import Any, Protocol, Self
 
 from resilience.core.call import Call
+from resilience.core.errors import DeadlineExceededError
 from resilience.core.format import CONTENT, HIDDEN, StreamReader
 from resilience.core.port import END, drive
+from resilience.core.process import Worker, renew_after_fork
 from resilience.core.records import CallRecord
 from resilience.core.route import Source
 from resilience.core.watch import Watch
@@ -26,11 +27,8 @@ log = logging.getLogger("resilience")
 MAX_BUFFERED = 1000
 """A stream that has sent this much metadata is handed to the caller, content or not."""
 
-_open_streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+_open_streams: "weakref.WeakValueDictionary[int, Stream]" = weakref.WeakValueDictionary()
 _closing: set["asyncio.Task[None]"] = set()
-
-
-Watched = Callable[[Watch, Callable[[Any], Any], Any], Coroutine[Any, Any, Any]]
 
 
 class StreamAttempt(Protocol):
@@ -38,8 +36,8 @@ class StreamAttempt(Protocol):
 
     call: Call
     watch: Watch
-    watched: Watched
 
+    def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any: ...
     def first_content(self) -> None: ...
     def watch_next_chunk(self, silent_for: float) -> bool: ...
     def end_stream(
@@ -53,6 +51,8 @@ class Stream:
     """Iterate it as the call was made: with `for` after a sync call, `async for` after an async."""
 
     _over = True
+    _late: BaseException | None = None
+    """Why it was ended while no one was reading it."""
 
     def __init__(self, attempt: StreamAttempt, source: Source, reader: StreamReader) -> None:
         self.record: CallRecord = attempt.call.record
@@ -65,7 +65,9 @@ class Stream:
         self._chunks = 0
         self._silent_for = 0.0
         self._over = False
-        _open_streams.add(self)
+        _open_streams[id(self)] = self
+        if attempt.call.deadline != inf:
+            _sweeper.ensure_running()
 
     async def open(self) -> None:
         """Read up to the first content, so that a failure before it can be retried."""
@@ -80,6 +82,9 @@ class Stream:
         """The next chunk, or END. `step` takes it from the source, in place of `next`."""
         if self._ready:
             return self._ready.popleft()
+        if self._late is not None:
+            late, self._late = self._late, None
+            raise late
         return END if self._over else await self._read(step or self._port.next, opening=False)
 
     async def _read(self, step: Callable[[Any], Any], opening: bool) -> Any:
@@ -133,13 +138,13 @@ class Stream:
         """End the stream early. After an async call, await the result."""
         return self.aclose() if self._port.is_async else drive(self.aclose())
 
-    def abandon(self) -> None:
+    def abandon(self, error: Exception | None = None) -> None:
         """End the stream without waiting or locking, as the garbage collector requires."""
         if self._over:
             return
         self._over = True
         attempt, close_source, loop = self._attempt, self._close_source, self._loop
-        attempt.end_stream(self._reader, self._chunks, None, True)
+        self._late = attempt.end_stream(self._reader, self._chunks, error, True)
 
         def close() -> None:
             if loop is None:
@@ -182,18 +187,47 @@ class Stream:
         await self.aclose()
 
 
+def _streams() -> list[Stream]:
+    """A snapshot, which other threads may outdate but cannot break."""
+    return [stream for ref in _open_streams.valuerefs() if (stream := ref()) is not None]
+
+
 def abandon_open_streams() -> None:
-    for stream in list(_open_streams):
+    for stream in _streams():
         stream.abandon()
 
 
-def _leave_to_parent() -> None:
-    for stream in list(_open_streams):
-        stream._over = True
+class _Sweeper:
+    """Ends streams that are kept unread past their deadline, so that they let go of their hold."""
+
+    def __init__(self) -> None:
+        self._worker = Worker("streams", self._sweep)
+        renew_after_fork(self)
+
+    def start_afresh(self) -> None:
+        self._running = False
+        for stream in _streams():
+            stream._over = True  # It is the parent process's to settle.
+
+    def ensure_running(self) -> None:
+        if not self._running:
+            self._running = True
+            self._worker.wake()
+
+    def _sweep(self) -> float | None:
+        self._running = False
+        for stream in _streams():
+            call = stream._attempt.call
+            if stream._over or call.deadline == inf or call.route.user_code:
+                continue
+            if call.clock.monotonic() > call.deadline + 1 and not stream._attempt.watch.waiting:
+                stream.abandon(DeadlineExceededError("the call's time was up"))
+            else:
+                self._running = True
+        return 1.0 if self._running else None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_parent)
+_sweeper = _Sweeper()
 
 
 async def _close(attempt: StreamAttempt, close_source: Callable[[], Any]) -> None:

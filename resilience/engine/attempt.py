@@ -1,6 +1,7 @@
 """One attempt: admitted by the gates, sent within its time, and settled exactly once."""
 
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +18,11 @@ from resilience.core.failure import Failure
 from resilience.core.format import Reading, StreamReader
 from resilience.core.process import may_work_in_background
 from resilience.core.records import AttemptRecord
-from resilience.core.stream import Stream, Watched
+from resilience.core.stream import Stream
+from resilience.core.watch import Watch
 from resilience.engine.holds import nanos
 from resilience.engine.permit import Permit
+from resilience.engine.seen import note_charged
 from resilience.engine.timing import Timing
 
 if TYPE_CHECKING:
@@ -42,7 +45,9 @@ class Attempt:
         self.pipeline = pipeline
         self.call = call
         self.permit = Permit(pipeline, call)
-        self.watched: Watched = call.port.watched
+
+    def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
+        return self.call.port.watched(watch, function, argument)
 
     async def run(self) -> Any:
         call, route = self.call, self.call.route
@@ -90,6 +95,8 @@ class Attempt:
                 self._begin(asked)
                 call.note_failure(self.record, error, failure)
                 call.record.attempts.append(self.record)
+            elif failure.kind not in ("deadline", "cancelled"):  # A limit function's own error.
+                progress.error, progress.failure = error, Failure("invalid")
             raise
         self._begin(asked)
         self.record.held_attos = permit.held
@@ -101,6 +108,8 @@ class Attempt:
 
     def _begin(self, asked: float) -> None:
         call, progress = self.call, self.call.progress
+        if progress.queued and call.share != inf:  # The share is of the time left, not of the wait.
+            call.share = min(call.share + progress.queued / 2, call.deadline)
         self.timing = Timing(call)
         self.watch = self.timing.watch
         record = AttemptRecord(
@@ -139,6 +148,7 @@ class Attempt:
         record.finish_reason, record.tool_calls = reading.finish_reason, reading.tool_calls
         if not call.route.user_code:
             self.record.http_status = 200
+            note_charged(reply)
         self._settle("ok")
         if self.permit.listening:
             self.permit.tell("success")
@@ -160,10 +170,13 @@ class Attempt:
             self.record.outcome_unknown = True
         self.call.note_failure(self.record, error, failure)
         treatment = failure.treatment
-        pause, reason = failure.retry_after or 0.0, "retry_after"
+        route = self.call.route
+        pause, reason = (failure.retry_after or 0.0) if treatment.retry else 0.0, "retry_after"
         # With no credential to name, a pause would stop callers whose own is sound.
-        if treatment.pause and self.call.route.credential:
-            pause, reason = max(pause, PAUSE), failure.kind
+        if treatment.pause and route.credential:
+            pause, reason = max(failure.retry_after or 0.0, PAUSE), failure.kind
+        elif route.user_code:
+            pause = 0.0
         self._urgent = True
         self._settle(
             "failed" if treatment.breaker else "neutral", min(pause, LONGEST_PAUSE), reason
@@ -178,6 +191,7 @@ class Attempt:
             f"that a hard budget in namespace {self.pipeline.setups[-1].namespace.name!r} could "
             "grant it. It is paid for; a plain reply is this error's `response`.",
             reason="capped",
+            limit=self.permit.lowered_cap,
             response=reply,
         )
 

@@ -5,9 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from budgets.prices import bare_name
 from resilience.core.call import Call, Progress, describe
-from resilience.core.errors import FailedReplyError
+from resilience.core.errors import FailedReplyError, ResilienceError
 from resilience.core.process import may_work_in_background
 from resilience.core.records import CallRecord, latest_call
 from resilience.core.scope import current_scope, merged_labels
@@ -47,8 +46,7 @@ async def enter(call: Call, setups: Setups = (), labels: Mapping[str, str] = _NO
     call.clock, call.prices = pipeline.clock, pipeline.prices
     call.estimate = call.estimate or scope.estimate or pipeline.estimate
     if outer is not None and (call.model or not outer.call.model):
-        outer.enclose(call)
-        if outer.call.model and _is_the_attempt(call, outer.call):
+        if outer.enclose(call):
             return await _join(call, outer, setups)
         if outer.call.model:
             call.deadline = min(call.deadline, outer.call.deadline)
@@ -95,17 +93,15 @@ async def enter(call: Call, setups: Setups = (), labels: Mapping[str, str] = _NO
         del error
 
 
-def _is_the_attempt(request: Call, function: Call) -> bool:
-    return bare_name(request.model) in (bare_name(function.model), bare_name(function.record.model))
-
-
 async def _join(call: Call, outer: FunctionAttempt, setups: Setups) -> Any:
     """The request that a function makes to its model: part of the function's own call."""
     around = outer.call
-    for name in ("record", "progress", "deadline", "share", "has_fallback", "tried", "target"):
+    for name in ("record", "progress", "share", "has_fallback", "tried", "target"):
         setattr(call, name, getattr(around, name))
     for name in ("attempt_timeout", "first_token_timeout", "idle_timeout"):
         setattr(call, name, getattr(around, name))
+    call.deadline = min(call.deadline, around.deadline)
+    call.share_length, call.lowered_cap = around.share_length, outer.permit.lowered_cap
     # A function that names its model in its body cannot follow a fallback by itself.
     if around.target is not None and call.model in (around.model, around.record.model):
         first = call.replace(model=around.record.model)
@@ -119,7 +115,8 @@ async def _join(call: Call, outer: FunctionAttempt, setups: Setups) -> Any:
 def _error_to_raise(call: Call, raised: BaseException) -> BaseException:
     """When all fails: the last provider's error or, if none was reached, the first refusal."""
     progress = call.progress
-    if raised is progress.error and call.failure(raised).kind.startswith("refused_"):
+    ours = raised is progress.error and isinstance(raised, ResilienceError)
+    if ours and call.failure(raised).kind.startswith("refused_"):
         return progress.provider_error or progress.first_refusal or raised
     return raised
 

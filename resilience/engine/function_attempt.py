@@ -2,23 +2,25 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 from types import AsyncGeneratorType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from budgets.money import from_attos
-from budgets.prices import bare_name
 from budgets.usage import Usage
 from resilience.core.call import Call
-from resilience.core.failure import Failure
+from resilience.core.errors import BudgetExceededError, UnknownPriceError
+from resilience.core.failure import Failure, causes
 from resilience.core.format import Reading, StreamReader
-from resilience.core.records import AttemptRecord
+from resilience.core.records import AttemptRecord, CallRecord
 from resilience.core.route import Route
 from resilience.core.scope import active_scope, current_scope, restore_scope
 from resilience.core.stream import Stream
 from resilience.core.watch import Watch
 from resilience.engine.attempt import Attempt
 from resilience.engine.generators import FunctionStream, Steps
+from resilience.engine.seen import Seen, same_model, was_charged
 
 if TYPE_CHECKING:
     from resilience.engine.pipeline import Pipeline
@@ -27,7 +29,7 @@ log = logging.getLogger("resilience")
 
 _BACKSTOP = 0.05
 """A function is cancelled this long after the deadline, so that its request's limit acts first."""
-_MAX_SEEN = 1024
+_MAX_LEARNT = 1024
 
 
 class UserCode(Route):
@@ -47,72 +49,78 @@ class UserCode(Route):
 
 class FunctionAttempt(Attempt):
     saw_requests = False
-    """Those requests are the attempts, and the function is charged only for what else it used."""
+    replaced = False
+    """Requests inside it are the attempts, and it is charged only for what else it reports."""
+    _seen: Seen | None = None
 
     def __init__(self, pipeline: "Pipeline", call: Call) -> None:
         super().__init__(pipeline, call)
         assert isinstance(call.route, UserCode)
         self._function = call.route
         self.reported: list[Reading] = []
-        self._seen: list[AttemptRecord] = []
-        self.watched = self._in_scope
         outer = current_scope()
-        # A helper with no model of its own is part of the attempt that calls it.
-        host = call.outer if call.outer and call.outer.call.model and not call.model else self
-        if host is not self:
-            self.saw_requests = call.progress.superseded = True
         self._scope = outer.replace(
-            setups=pipeline.setups,
-            labels=call.labels,
-            attempt=host,
-            estimate=call.estimate,
+            setups=pipeline.setups, labels=call.labels, estimate=call.estimate, attempt=call.outer
         )
+        # A helper with no model of its own is part of the attempt that calls it.
+        self._hosts = bool(call.model or not (call.outer and call.outer.call.model))
+        if not self._hosts:
+            self.replaced = call.progress.superseded = True
 
-    async def _in_scope(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
-        token = active_scope.set(self._scope)
+    async def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
+        given = self._scope.replace(attempt=self) if self._hosts else self._scope
+        token = active_scope.set(given)
         try:
             return await self.call.port.watched(watch, function, argument)
         finally:
             # A generator may be in the middle of a `context` block of its own.
-            self._scope = active_scope.get() or self._scope
+            if (left := active_scope.get()) is not given and left is not None:
+                self._scope = left.replace(attempt=self._scope.attempt)
             restore_scope(token)
 
-    def enclose(self, inner: Call) -> None:
-        """A request, or another decorated function, is starting inside this one."""
+    def enclose(self, inner: Call) -> bool:
+        """A request or decorated function is starting inside. True if it is this very attempt."""
+        call = self.call
         if not self.saw_requests:
-            self.timing.leave_to_requests(
-                self.call.deadline + _BACKSTOP if self.call.model else inf
-            )
-        self.saw_requests = self.call.progress.superseded = True
-        if self.call.model and len(self._function.seen_models) < _MAX_SEEN and self._is_for(inner):
-            self._function.seen_models.add(self.call.model)
-
-    def hand_over(self, inner: Call) -> bool:
-        """Give up this attempt's hold and slots to a request in it. False if it keeps them."""
-        if not self._is_for(inner):
-            return not self.permit.tickets
-        self.permit.give_back()
+            self.timing.leave_to_requests(call.deadline + _BACKSTOP if call.model else inf)
+        self.saw_requests = call.progress.superseded = True
+        if not call.model:
+            self.replaced = True
+            return False
+        if not (same_model(inner.model, call.model) or same_model(inner.model, call.record.model)):
+            return False
+        self.replaced = True
+        if len(self._function.seen_models) < _MAX_LEARNT:
+            self._function.seen_models.add(call.model)
         return True
 
-    def _is_for(self, inner: Call) -> bool:
-        # An embedding on the way to the model's own request must not take its hold.
-        return not inner.route.format.embedding or _same(inner.model, self.call.model)
+    def hand_over(self, inner: Call) -> bool:
+        """Give up this attempt's hold and slots to its own request. False if it keeps them."""
+        if inner.record is self.call.record:
+            self.permit.give_back()
+        return not self.permit.tickets
 
     def saw(self, attempt: AttemptRecord) -> None:
         if attempt.usage is not None:
+            self._seen = self._seen or Seen()
             self._seen.append(attempt)
-            del self._seen[:-_MAX_SEEN]
-            if attempt.succeeded and self.call.share != inf:
-                self.call.share = inf  # The model has answered, so it is not hung.
+            if attempt.succeeded:
+                self.call.share = inf  # A model has answered, so the function is not hung.
+                self.call.progress.admitted_models = ()  # Its next request is another call.
         if self.call.outer is not None:
             self.call.outer.saw(attempt)
 
     async def _get_permit(self) -> None:
-        call, permit = self.call, self.permit
+        call = self.call
         if not call.model or call.model in self._function.seen_models:
             return
         counted = call.progress.admitted_models
-        await permit.get()
+        try:
+            await self.permit.get()
+        except (BudgetExceededError, UnknownPriceError) as refusal:
+            if call.estimate is None:
+                refusal.add_note(_SAY_WHAT_IT_TAKES % self._function.name)
+            raise
         self._uncounted, call.progress.admitted_models = call.progress.admitted_models, counted
 
     def _list(self) -> None:
@@ -124,32 +132,58 @@ class FunctionAttempt(Attempt):
 
     def _source(self, reply: Any) -> Any:
         if not self.call.port.is_async and type(reply) in (CoroutineType, AsyncGeneratorType):
-            self.saw_requests = self.call.progress.superseded = True  # Nothing has run yet.
+            self.replaced = self.call.progress.superseded = True  # Nothing has run yet.
             return None
         source = super()._source(reply)
         # A request's own stream, handed on, needs no second wrapper.
-        return None if self.saw_requests and hasattr(reply, "record") else source
+        if source is not None and isinstance(getattr(reply, "record", None), CallRecord):
+            self.replaced = self.call.progress.superseded = True
+            return None
+        return source
 
     def _finish(self, reading: Reading, reply: Any) -> BaseException | None:
+        if reading.usage is not None and was_charged(reply):
+            self.replaced = self.call.progress.superseded = True
+            reading = Reading()
         own = self._own_reading(reading)
         if own is None:
             self._stand_aside()
             return None
+        self._function.seen_models.discard(self.call.model)
         return super()._finish(own, reply)
 
     def _fail(self, error: BaseException, failure: Failure) -> BaseException:
-        if self.saw_requests and not self.call.model:
-            self.call.progress.given_up = error  # A retry repeats a request, not what is around it.
-        own = self._own_reading(failure.reading or Reading(), failed=True)
-        if own is None:
-            self.call.note_failure(self.record, error, failure)
+        call, progress = self.call, self.call.progress
+        requests_failed = False
+        for cause in causes(error):
+            if cause is progress.error and progress.failure is not None and self.replaced:
+                failure = replace(progress.failure, reading=None)  # though the function renamed it
+            elif sent := self._sent_by_another_call(cause):
+                requests_failed, progress.given_up = True, error
+                progress.tried_inside |= sent
+        if self.saw_requests and not call.model:
+            progress.given_up = error  # A retry repeats a request, not what is around it.
+        own = self._own_reading(failure.reading or Reading())
+        if own is None or (requests_failed and own.usage is None):
+            progress.superseded = True
+            call.note_failure(self.record, error, failure)
             self._stand_aside()
             return error
         if own.usage is not None:
             failure.reading = own
-        elif not self.call.model:
+        elif not call.model:
             failure.maybe_billed = False
         return super()._fail(error, failure)
+
+    def _sent_by_another_call(self, error: BaseException) -> frozenset[str]:
+        """The models that a call inside, perhaps on another thread, tried before it gave up."""
+        record = getattr(error, "record", None)
+        if not isinstance(record, CallRecord) or record.started < self.record.started:
+            return frozenset()
+        seen = self.saw_requests
+        return frozenset(
+            a.model for a in record.attempts if seen or a.endpoint != UserCode.endpoint
+        )
 
     def _end_stream(
         self, reader: StreamReader, chunks: int, raised: BaseException | None, closed: bool
@@ -160,37 +194,26 @@ class FunctionAttempt(Attempt):
             return self._finish(reader, None)
         return self._fail(*self.timing.understand(raised))
 
-    def _own_reading(self, result: Reading, failed: bool = False) -> Reading | None:
+    def _own_reading(self, result: Reading) -> Reading | None:
         """What the function used beyond the requests that we saw. None if they are all of it."""
-        if result.usage and self.permit.tickets and not (self.reported or self._seen):
-            return result
-        readings = self.reported or [result]
-        unseen = [each for each in readings if each.usage and not self._was_seen(each)]
-        if not unseen:
-            expected = not self.permit.tickets and bool(self.call.model) and not failed
-            return (
-                None if self.saw_requests or expected else Reading(output_bytes=result.output_bytes)
+        seen, call = self._seen, self.call
+        if self.reported:
+            unseen = [each for each in self.reported if each.usage]
+            unseen = seen.apart_from(unseen) if seen else unseen
+        else:
+            # A result that a framework built from those requests may count them in its own way.
+            unseen = (
+                [result] if result.usage and not (seen and seen.has_model(result.model)) else []
             )
-        self._function.seen_models.discard(self.call.model)
-        own = unseen[-1]
-        if len(unseen) > 1:
-            own = self._summed(unseen)
-        if not self.call.model and own.model:
-            self._function.reported_model = own.model
-            self.record.model = self.call.record.model = own.model
+        if not unseen:
+            # It reported only what we saw, or its `model` is a name that its body translates.
+            accounted = seen and (result.usage or self.reported or not self._cost(Usage(), None))
+            return None if self.replaced or accounted else Reading(output_bytes=result.output_bytes)
+        own = unseen[0] if len(unseen) == 1 else self._summed(unseen)
+        if not call.model:
+            self._function.reported_model = self.record.model = own.model or "unknown"
+            call.record.model = self.record.model
         return own
-
-    def _was_seen(self, reading: Reading) -> bool:
-        if not self._seen:
-            return False
-        names = {name for each in self._seen for name in (each.model, each.response_model) if name}
-        if reading.model and not any(_same(reading.model, name) for name in names):
-            return False
-        # A result that a framework built from those requests may count them in a way of its own.
-        if not self.reported:
-            return True
-        used = [each.usage for each in self._seen if each.usage]
-        return _counts(reading.usage) in map(_counts, (*used, sum(used, Usage())))
 
     def _summed(self, readings: list[Reading]) -> Reading:
         """Each is priced by itself, since they may differ in model and tier."""
@@ -213,7 +236,9 @@ class FunctionAttempt(Attempt):
             self._function.advised = True
             log.warning(_ADVICE[bool(self.call.model)], self._function.name)
         if self.permit.hold is None:
-            return self.call.estimate if isinstance(self.call.estimate, Usage) else Usage()
+            if not self.call.model:
+                return self.call.estimate if isinstance(self.call.estimate, Usage) else Usage()
+            self.permit.size(self.call.route.provider)
         return super()._likely_usage(reading, chunks, complete=complete)
 
     def _settle(self, outcome: str, pause: float = 0.0, reason: str = "-") -> None:
@@ -226,14 +251,10 @@ class FunctionAttempt(Attempt):
         super()._settle(outcome, pause, reason)
 
 
-def _counts(usage: Usage | None) -> tuple[int, int] | None:
-    return None if usage is None else (usage.input_tokens, usage.output_tokens)
-
-
-def _same(model: str, other: str) -> bool:
-    return bare_name(model) == bare_name(other)
-
-
+_SAY_WHAT_IT_TAKES = (
+    "The stack cannot see into %s before it runs. Say what one call takes at most with "
+    "@stack(estimate=Usage(...)), or use a wrapped client in place of the decorator."
+)
 _ADVICE = {
     False: (
         "No LLM request was seen inside %s, so it gets retries and timeouts, but no budget, rate "

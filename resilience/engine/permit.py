@@ -18,14 +18,14 @@ class Permit:
     provider = "unknown"
     held = 0
     probe = degraded = False
-    lowered_cap = 0
-    """The output cap that a budget put on the request, if it did."""
     listening: tuple[Breaker, ...] = ()
     hold: Hold | None = None
 
     def __init__(self, pipeline: "Pipeline", call: Call) -> None:
         self._pipeline = pipeline
         self._call = self.outgoing = call
+        self.lowered_cap = call.lowered_cap
+        """The output cap that a budget put on the request, if it did."""
         self.tickets: list[tuple[Admission, Ticket]] = []
 
     async def get(self) -> None:
@@ -33,8 +33,7 @@ class Permit:
         call, route, progress = self._call, self._call.route, self._call.progress
         self.provider = provider = known_provider(call) or await find_provider(call)
         now = call.clock.time()
-        rates = call.prices.rates(route.provider, call.model, now) if route.priced else None
-        hold = self.hold = Hold(call, provider, rates, self._pipeline.allowance)
+        hold = self.size(provider, now)
         cap, first = hold.open_cap, self._first()
         # The function that makes this request lets go of its hold in the same script.
         nested = call.outer is not None and not call.outer.hand_over(call)
@@ -44,7 +43,7 @@ class Permit:
                 plan = admission.planner.cached(call, then)
                 plan = plan or await admission.planner.plan(call, provider, then)
                 if call.runs:
-                    plan = call.runs[-1].extend(plan, admission.place)
+                    plan = call.runs[-1].extend(plan, admission.place, call.runs)
                 if plan.needs_price and not hold.priced:
                     raise unpriced(call.model) if route.priced else _unpriceable(call)
                 try:
@@ -73,6 +72,13 @@ class Permit:
         if self.listening:
             self.tell("before_call", route.send)
 
+    def size(self, provider: str, now: float | None = None) -> Hold:
+        call, route = self._call, self._call.route
+        now = call.clock.time() if now is None else now
+        rates = call.prices.rates(route.provider, call.model, now) if route.priced else None
+        self.hold = Hold(call, provider, rates, self._pipeline.allowance)
+        return self.hold
+
     def assume(self, model: str) -> None:
         """Take leases that no gate has granted, for spend that has happened already."""
         call = self._call.replace(model=model)
@@ -80,7 +86,7 @@ class Permit:
             now = call.clock.time() + admission.session.skew
             plan = admission.planner.for_charging(call, self.provider, now)
             if call.runs:
-                plan = call.runs[-1].extend(plan, admission.place)
+                plan = call.runs[-1].extend(plan, admission.place, call.runs)
             need = f"0 0 {self._first()} 0 0 0 0 0 0 1 0 ".replace(" ", "\0")
             self.tickets.append((admission, admission.session.adopt(plan.text(call.labels), need)))
 

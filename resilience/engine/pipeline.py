@@ -44,7 +44,7 @@ class Pipeline:
             Admission(group[0].session, _gates(group)) for group in reversed(places.values())
         ]
         # A record goes to every stack's sinks, and into one namespace's figures only once.
-        keepers_last = sorted(reversed(setups), key=lambda each: each.telemetry.writer is not None)
+        keepers_last = sorted(setups[::-1], key=lambda each: each.telemetry.writer is not None)
         counting = {each.namespace.name: each.telemetry for each in keepers_last}
         self.telemetries = [(s.telemetry, s.telemetry in counting.values()) for s in setups]
 
@@ -58,7 +58,7 @@ class Pipeline:
         listed = [(setup, *pair) for setup in self.setups for pair in setup.layers]
         if which == "timeout and retry":
             return [bound for _, given, bound in listed if isinstance(given, Timeout | Retry)]
-        # A layer marked `per_request` needs the request itself, not the function around it.
+        # A layer marked `per_request` acts on the request itself, not only the function around it.
         layers = [
             bound
             for setup, given, bound in listed

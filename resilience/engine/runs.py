@@ -47,7 +47,7 @@ class Run:
         self._setup = setup
         self._place = setup.namespace.place
         self._line = run_line(self.id, self.max_cost)
-        self._plans: dict[tuple[Plan, str], Plan] = {}
+        self._plans: dict[tuple[Plan, str, tuple[Run, ...]], Plan] = {}
         self._scope: Scope | None = None
         self._token: Token[Scope | None] | None = None
 
@@ -139,15 +139,15 @@ class Run:
             return self.timeout
         return max(self._scope.deadline - self._setup.clock.monotonic(), 0.0)
 
-    def extend(self, plan: Plan, place: str) -> Plan:
-        """The plan with the ceilings of this run and those around it that the place keeps."""
-        extended = self._plans.get((plan, place))
+    def extend(self, plan: Plan, place: str, runs: "tuple[Run, ...]") -> Plan:
+        """The plan with the ceilings of those runs, this the last, that the place keeps."""
+        key = (plan, place, runs[:-1])
+        extended = self._plans.get(key)
         if extended is None:
-            assert self._scope is not None
             if len(self._plans) > 256:
                 self._plans.clear()
-            lines = [run._line for run in self._scope.runs if run._place == place]
-            extended = self._plans[plan, place] = Plan([*plan.lines, *lines], plan.known)
+            lines = [run._line for run in runs if run._place == place]
+            extended = self._plans[key] = Plan([*plan.lines, *lines], plan.known)
         return extended
 
     def __repr__(self) -> str:

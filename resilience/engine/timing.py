@@ -69,7 +69,9 @@ class Timing:
             f"{self._ends - self.began:.3g} s: {_WHAT_RAN_OUT[self._limit]}.",
             limit=self._limit,
         )
-        kind = "deadline" if self._limit == "total" else "timeout"
+        # A model that had only the scraps of its share is not to blame for running out of them.
+        scraps = self._limit == "share" and self._ends - self.began < self._call.share_length / 2
+        kind = "deadline" if self._limit == "total" or scraps else "timeout"
         return error, Failure(kind, maybe_billed=failure.maybe_billed or self.watch.fired)
 
     async def catch_up(self) -> None:

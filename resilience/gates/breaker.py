@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from budgets.gate import Gate, LimitFunction, Line
-from budgets.labels import escape
+from budgets.labels import escape, scope_text
 from budgets.options import Period
 from resilience.core.events import Notice
 
@@ -52,7 +52,11 @@ class Breaker(Gate):
     def lines(self, endpoint: str, now: float) -> list[Line]:
         within, cooldown = max(round(self.within * 1000), 1), round(self.cooldown * 1000)
         options = f"{self.errors} {within} {cooldown} {self.failure_rate or 2}"
-        return [Line("c", f"c:{escape(endpoint)}", self.labels, (options,), self)]
+        return [
+            Line(
+                "c", f"c:{escape(endpoint)}:{scope_text(self.only)}", self.labels, (options,), self
+            )
+        ]
 
     def tell(self, method: str, model: str, *args: Any) -> None:
         """Call the listeners' method of this name, as pybreaker does."""

@@ -143,12 +143,13 @@ def _status(name: str, row: str, now: int) -> BreakerStatus | None:
     if not row:
         return None
     family, scope_part = name.split()
-    kind, endpoint = family.split(":")[:2]
+    kind, endpoint, only = family.split(":")
     state, ends, calls, failures = row.split()
     model, endpoint, until = _model_of(name), unescape(endpoint), _moment(int(ends))
     if kind == "p":
         return BreakerStatus(model, endpoint, "open", state, until) if int(ends) > now else None
     scope = {label: value for label, value in parse_scope(scope_part).items() if label != "model"}
+    scope |= parse_scope(only)
     facts = {"calls": int(calls), "failures": int(failures)}
     if state == "closed":
         return BreakerStatus(model, endpoint, "closed", scope=scope, **facts)  # type: ignore[arg-type]

@@ -62,6 +62,7 @@ def explain(
             f"{show_amount(unit, held)} held and {show_amount(unit, unconfirmed)} unconfirmed, "
             f"and the call could take {show_amount(unit, hold)}"
         )
+        wait = inf if hold > limit > 0 else wait
         if line.until != inf:
             why += f". It resets at {datetime.fromtimestamp(line.until, UTC):%Y-%m-%d %H:%M} UTC"
         facts = {"limit": limit, "spent": spent, "period": period, "unit": unit}

@@ -151,7 +151,7 @@ class _Walk:
         while waiting:
             target = waiting.pop(0)
             tried = call.tried | {each.model for each in call.record.attempts[self._since :]}
-            if _is_one_of(target, tried):
+            if _is_one_of(target, tried | call.progress.tried_inside):
                 continue
             try:
                 candidate = call.route.retarget(call, target).replace(target=target, tried=tried)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -25,6 +25,8 @@ class Retry(Options):
     `attempts` counts the first. `on` is further exception classes to retry, or a function of the
     error that decides alone. In a wide outage only the `allowance` share of calls retry.
     """
+
+    per_request: ClassVar[bool] = True
 
     attempts: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS, strict=True)] = 3
     backoff: Literal["exponential", "linear", "constant"] = "exponential"
@@ -105,13 +107,14 @@ class Retry(Options):
         if failure.kind.startswith(_NEVER_RETRIED) or any(e is given_up for e in causes(error)):
             return False
         if callable(self.on):
-            return bool(self.on(error))
+            by_state = type(self.on).__module__.startswith("tenacity")
+            return bool(self.on(_tenacity_state(call, error, 1, 0.0) if by_state else error))
         usual = failure.treatment.retry if failure.should_retry is None else failure.should_retry
         return usual or isinstance(error, self.on)
 
     def _backoff(self, sent: int) -> float:
         steps = {"exponential": 2 ** min(sent - 1, 60), "linear": sent, "constant": 1}[self.backoff]
-        delay: float = min(self.base * steps, self.max_delay)
+        delay: float = min(self.base * steps, max(self.max_delay, self.base))
         return _jitter.uniform(0, delay) if self.jitter else delay
 
 

@@ -231,3 +231,12 @@ def test_pybreakers_listeners_carry_over(make_stack, provider, clock):
         ("a", "open", "half-open"),
         ("a", "half-open", "closed"),
     ]
+
+
+def test_breakers_for_different_calls_are_apart(make_local_stack, provider):
+    breakers = Breaker(errors=50), Breaker(errors=2, only={"lane": "batch"})
+    client = make_local_stack(ONCE, *breakers).wrap(provider.openai())
+    with context(lane="batch"):
+        play(provider, client, "FF")
+        assert not passes(ask, client)
+    assert passes(ask, client)

@@ -1,10 +1,20 @@
+import asyncio
 import time
 
 import pytest
 
-from resilience import Breaker, DeadlineExceededError, Fallback, Retry, Timeout, last_call
+from resilience import (
+    Breaker,
+    DeadlineExceededError,
+    Fallback,
+    RateLimit,
+    Retry,
+    Timeout,
+    last_call,
+)
 from resilience.testing import Reply
 from tests.calls import ask
+from tests.servers import wait_until
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -91,3 +101,24 @@ def test_sync_code_is_not_interrupted_but_not_tried_again(make_local_stack, cloc
     with pytest.raises(ConnectionError):
         slow(ConnectionError())
     assert len(last_call().attempts) == 1
+
+
+async def test_our_own_queue_is_not_held_against_the_model(make_local_stack, provider):
+    layers = Timeout(total=2), Fallback("b"), Breaker(errors=1), RateLimit(concurrent=1)
+    stack = make_local_stack(*layers)
+    client = stack.wrap(provider.async_openai())
+    await ask(client)
+    provider.always("a", Reply(delay=0.4))
+    await asyncio.gather(*(ask(client) for _ in range(4)), return_exceptions=True)
+    assert [each.state for each in stack.breakers.status("a")] == ["closed"]
+
+
+def test_a_stream_left_unread_lets_go_at_its_deadline(make_local_stack, provider, clock):
+    stack = make_local_stack(Timeout(total=5), RateLimit(concurrent=1, max_wait=0), clock=clock)
+    client = stack.wrap(provider.openai())
+    unread = ask(client, stream=True)
+    clock.advance(7)
+    wait_until(lambda: unread.record.status == "timeout")
+    ask(client)
+    with pytest.raises(DeadlineExceededError):
+        list(unread)
