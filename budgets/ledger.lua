@@ -1,14 +1,13 @@
 -- Budgets. A ledger counts nano-dollars, tokens or calls, as `spent`, `held` and `unconfirmed`.
 --   cleared  when an operator last released what was unconfirmed
 --   zeroed   when one last reset the spend too
---   born     when it was made, or last found stale
---   carried  how much of the spend is from before then, as far as workers have restored it
+--   born     when it was made, then "-" and when it was last found stale, if ever
 --   terms    the last limit that a worker applied, as "h500" or "s500", for those without the code
 --   index    the sorted set that lists the ledger among its period's scopes, by spend; there are 16
 --            of them, so that none is slow to expire
 -- A line whose period starts at 1 is a run's.
 local ledger
-local LEDGER, DAY = '<dddddddss', 86400000
+local LEDGER, DAY = '<dddddsss', 86400000
 
 local function announce_level(line, level)
   local state, hard = line.state, sub(line.terms, 1, 1) == 'h'
@@ -38,11 +37,11 @@ ledger = {
   end,
 
   decode = function(text)
-    local spent, held, unconfirmed, cleared, zeroed, born, carried, terms, index = 0, 0, 0, 0, 0, now, 0, '-', ''
-    if text then spent, held, unconfirmed, cleared, zeroed, born, carried, terms, index = split(LEDGER, text) end
+    local spent, held, unconfirmed, cleared, zeroed, born, terms, index = 0, 0, 0, 0, 0, text or whole(now), '-', ''
+    if text then spent, held, unconfirmed, cleared, zeroed, born, terms, index = split(LEDGER, text) end
     return {
       spent = spent, held = held, unconfirmed = unconfirmed, cleared = cleared, zeroed = zeroed, born = born,
-      carried = carried, terms = terms, index = index, listed = text and spent, changed = false,
+      terms = terms, index = index, listed = text and spent, changed = false,
     }
   end,
 
@@ -50,7 +49,7 @@ ledger = {
     local new = not state.listed
     if new and line.scope ~= '-' then state.index = sub(redis.sha1hex(line.scope), 1, 1) end
     local text = pack(LEDGER, state.spent, max(state.held, 0), state.unconfirmed, state.cleared, state.zeroed,
-      state.born, state.carried, state.terms, state.index)
+      state.born, state.terms, state.index)
     local life = line.start == 1 and 30 * DAY
       or new and line.ends > 0 and max(line.ends * 1000 - now, 0) + min((line.ends - line.start) * 1000, DAY)
     if life then call('SET', line.key, text, 'PX', whole(life)) else call('SET', line.key, text, 'KEEPTTL') end
@@ -63,7 +62,7 @@ ledger = {
 
   -- What a worker remembers of a ledger, in case the store forgets.
   report = function(key, state)
-    return format('%s %d %d %d %d %d\n', key, state.cleared, state.zeroed, state.born, state.spent, state.unconfirmed)
+    return format('%s %d %d %s %d %d\n', key, state.cleared, state.zeroed, state.born, state.spent, state.unconfirmed)
   end,
 
   -- The output tokens that a quarter of the remainder buys, once the input is paid for.

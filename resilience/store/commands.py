@@ -103,9 +103,6 @@ class Commands:
     def ZADD(self, key: str, score: str, member: str) -> None:
         self._add(key, "score", [member], [score])
 
-    def ZCARD(self, key: str) -> Any:
-        return self._run(f"SELECT count(*) {_SCORED}", (key,)).fetchone()[0]
-
     def ZRANGEBYSCORE(self, key: str, low: str, high: str, *limit: str) -> list[str]:
         query = f"SELECT member {_SCORED} AND score BETWEEN ? AND ? ORDER BY score LIMIT ? OFFSET ?"
         offset, count = map(int, limit[1:]) if limit else (0, -1)

@@ -143,7 +143,7 @@ class Leases:
         forgotten = False
         while entries:
             batch = entries[:BATCH]
-            args: list[Argument] = [worker, fence, 0, UNCOUNTED if forgotten else scripts]
+            args: list[Argument] = [worker, fence, 0, 0 if forgotten else scripts]
             args.append(len(batch))
             for number, result, as_orphan, is_orphan in batch:
                 args += number, result, as_orphan if is_orphan or forgotten else ""
@@ -152,6 +152,7 @@ class Leases:
                 forgotten = True
                 continue
             entries = entries[BATCH:]
+            self.memory.reports.append((self.scripts, reply[-2]))
             self._announce(reply[:-2])
 
     def lose_track(self) -> tuple[list[Ticket], set[int]]:

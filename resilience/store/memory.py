@@ -99,7 +99,7 @@ class Memory:
 
     def _take_resets(self, page: Sequence[tuple[str, tuple[int, str]]], rows: list[str]) -> None:
         # Totals start with when they were last cleared. A store that has forgotten says 0.
-        for (key, (number, totals)), row in zip(page, rows, strict=True):
+        for (_, (number, totals)), row in zip(page, rows, strict=True):
             fresh = row.partition(" ")[2]
             if int(fresh.split()[0]) > int(totals.split()[0]):
                 self.reports.append((number, row))

@@ -115,8 +115,10 @@ class RedisStore(Store):
     ) -> Any:
         """`idle` is where the line came from. If all were hung up since, it goes with them."""
         _, sock, reader = line
+        # hiredis crashes if a signal's handler raises, as on Ctrl-C, while it formats a number.
+        words = tuple([f"{word}" if type(word) is int else word for word in command])
         try:
-            await port.send(sock, hiredis.pack_command(command), wait)
+            await port.send(sock, hiredis.pack_command(words), wait)
             left = wait
             while True:
                 try:

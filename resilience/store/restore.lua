@@ -12,26 +12,41 @@ if action == 'read' then
   return rows
 end
 
+local function read_born(born)
+  local birth, found_stale = match(born, '^(%d+)%-?(%d*)')
+  return birth, tonumber(found_stale) or 0
+end
+
 if action == 'raise' then
   local raised = 0
   for i = 3, #ARGV, 4 do
     local key = ARGV[i]
     local line = { key = key, scope = match(key, '[^:]*$'), start = ARGV[i + 2] + 0, ends = ARGV[i + 3] + 0 }
-    local cleared, zeroed, born, spent, unconfirmed = match(ARGV[i + 1], '(%d+) (%d+) (%d+) (%d+) (%d+)')
-    cleared, zeroed, born, spent, unconfirmed = cleared + 0, zeroed + 0, born + 0, spent + 0, unconfirmed + 0
+    local cleared, zeroed, born, spent, unconfirmed = match(ARGV[i + 1], '(%d+) (%d+) (%S+) (%d+) (%d+)')
+    cleared, zeroed, spent, unconfirmed = cleared + 0, zeroed + 0, spent + 0, unconfirmed + 0
     local state = ledger.decode(call('GET', key))
     local current = line.ends == 0 or now < line.ends * 1000
     if current and zeroed >= state.zeroed and spent + unconfirmed + cleared > 0 then
-      -- A stale ledger is born again, so that what is spent from now on adds to the old total.
-      if state.born <= born then state.born, state.carried = max(now, born + 1), state.spent end
-      if zeroed > state.zeroed then
-        state.spent, state.carried, state.zeroed = max(state.spent - state.carried, 0), 0, zeroed
+      -- How much of the ledger is from before the loss. Only that part is raised to what a worker
+      -- saw, so new spend adds to the old total, and the old total counts once however many saw it.
+      local old_spent, old_unconfirmed = split('<dd', call('GET', key .. ':old') or pack('<dd', 0, 0))
+      local birth, found_stale = read_born(state.born)
+      local seen_birth, seen_stale = read_born(born)
+      if birth == seen_birth and found_stale <= seen_stale then -- stale, and we are the first to see it
+        local time = call('TIME')
+        state.born = format('%s-%d', birth, max(time[1] * 1000000 + time[2], seen_stale + 1))
+        old_spent, old_unconfirmed = state.spent, state.unconfirmed
       end
-      if spent > state.carried then
-        state.spent, state.carried, raised = state.spent + spent - state.carried, spent, raised + 1
+      local new_spent, new_unconfirmed = max(state.spent - old_spent, 0), max(state.unconfirmed - old_unconfirmed, 0)
+      if zeroed > state.zeroed then old_spent, state.zeroed = 0, zeroed end
+      if cleared > state.cleared then old_unconfirmed, state.cleared = 0, cleared end
+      if spent > old_spent then old_spent, raised = spent, raised + 1 end
+      state.spent = old_spent + new_spent
+      if cleared == state.cleared then
+        old_unconfirmed = max(old_unconfirmed, unconfirmed)
+        state.unconfirmed = old_unconfirmed + new_unconfirmed
       end
-      if cleared > state.cleared then state.unconfirmed, state.cleared = 0, cleared end
-      if cleared == state.cleared then state.unconfirmed = max(state.unconfirmed, unconfirmed) end
+      call('SET', key .. ':old', pack('<dd', old_spent, old_unconfirmed), 'PX', whole(DAY))
       ledger.save(line, state)
     end
   end

@@ -78,7 +78,7 @@ class Session:
                     "Budget(on_store_error='allow') lets them pass."
                 ) from None
             local = ticket.standby = Ticket(plan, need)
-            await self._decide(self._standby.leases(self._leases.memory), port, local)
+            await self._decide(self._standby.leases(self._leases.memory, self.skew), port, local)
             ticket.verdict, ticket.grant = local.verdict, local.grant
             ticket.admitted = local.admitted
             if ticket.admitted and "\nb" in plan:  # Only budgets are charged afterwards.
@@ -112,7 +112,8 @@ class Session:
                 if not leases.owes or self.namespace.is_skipped(strict=False):
                     return
                 try:
-                    return await leases.exchange(port, (), again=not leases.unsent)
+                    await leases.exchange(port, (), again=not leases.unsent)
+                    return
                 except StoreUnavailableError as error:
                     await self._prepare_to_repeat(port, error, repeats)
 

@@ -9,6 +9,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from random import sample
 
@@ -31,7 +32,7 @@ class Spool:
         self._leases = leases
         self._lock = threading.RLock()
         self._kept: Backlog | None = None
-        self._complained = False
+        self._failed_at: float | None = None
 
     def files(self) -> list[Path]:
         try:
@@ -42,6 +43,9 @@ class Spool:
     def keep(self) -> None:
         """Write down all that is owed. Full files leave memory."""
         leases = self._leases
+        # A long queue is dear to write, and a disk that was just full still is.
+        if len(leases.unsent) > PER_FILE and time.monotonic() - (self._failed_at or -inf) < 5:
+            return
         with self._lock:
             backlog = leases.backlog()
             # The others need their worker, should the store turn out to have lost their leases.
@@ -93,8 +97,8 @@ class Spool:
         draft.replace(self._folder / f"{name}.json")
 
     def _complain(self, error: OSError) -> None:
-        if not self._complained:
-            self._complained = True
+        before, self._failed_at = self._failed_at, time.monotonic()
+        if before is None:
             log.error(
                 "Spend that waits for the store cannot be kept in %s: %s. The latest %s "
                 "settlements stay in memory, and are lost if this process ends first. Set "

@@ -24,7 +24,7 @@ _REDIS_URL = re.compile(
 _URL_OPTIONS = (
     *URL_QUERY_ARGUMENT_PARSERS,
     *("username", "password", "sentinel_username", "sentinel_password", "client_name", "ssl_"),
-    *("decode_responses", "encoding", "path", "connection_class"),
+    *("decode_responses", "encoding"),
 )
 
 
@@ -71,7 +71,8 @@ def _from_url(url: str, timeout: float) -> Servers:
         _, service, *rest = path.split("/", 2)
         path = "/" + "".join(rest)
     options: dict[str, Any] = parse_url(f"{scheme}://{login}{path}{query}")  # type: ignore[no-untyped-call]
-    if not all(name.startswith(_URL_OPTIONS) for name in options) or (sentinel and not service):
+    names = (pair.partition("=")[0] for pair in query[1:].split("&") if pair)
+    if not all(name.startswith(_URL_OPTIONS) for name in names) or (sentinel and not service):
         raise ValueError
     if scheme.lower() != "unix" and not re.fullmatch(r"/?\d*/?", path):
         raise ValueError
