@@ -44,8 +44,8 @@ class Pipeline:
             Admission(group[0].session, _gates(group)) for group in reversed(places.values())
         ]
         # A record goes to every stack's sinks, and into one namespace's figures only once.
-        keepers_last = sorted(setups[::-1], key=lambda each: each.telemetry.writer is not None)
-        counting = {each.namespace.name: each.telemetry for each in keepers_last}
+        with_history_first = sorted(setups, key=lambda each: each.telemetry.writer is None)
+        counting = {each.namespace.name: each.telemetry for each in reversed(with_history_first)}
         self.telemetries = [(s.telemetry, s.telemetry in counting.values()) for s in setups]
 
         self.handle: Handler = self._attempt
