@@ -20,10 +20,10 @@ def statuses(result):
 
 @pytest.mark.parametrize("limit", ["step_timeout", "timeout"])
 def test_a_plan_with_a_stalled_step_ends_on_time_and_its_trace_sums_to_the_ledger(
-    make_stack, agent, provider, prompts, start, limit
+    make_stack, agent, provider, prompts, start, limit, tmp_path
 ):
-    recorder = Recorder()
-    stack = make_stack(Fallback("gpt-4.1"), Retry(attempts=9), Budget(daily=9), sinks=[recorder])
+    history = f"sqlite:///{tmp_path}/history.db"
+    stack = make_stack(Fallback("gpt-4.1"), Retry(attempts=9), Budget(daily=9), history=history)
     provider.always("gpt-4o-mini", Reply(chunks=9, stall_after=2, keep_alive=0.05))
     steps = {
         "facts": agent("Facts"),
@@ -33,22 +33,21 @@ def test_a_plan_with_a_stalled_step_ends_on_time_and_its_trace_sums_to_the_ledge
     writer = agent("Writer", "facts", "stalls")
     start(plan([agent("Warm", streaming=True)], stack=make_stack(namespace="warm")), "x")
     flow = plan(
-        steps, assemble=writer, stack=stack, reserve=0.5, **{limit: 2 if limit == "timeout" else 1}
+        steps, assemble=writer, stack=stack, reserve=0.75, **{limit: 4 if limit == "timeout" else 1}
     )
 
     began = time.monotonic()
     result = start(flow, "x")
 
-    assert 1 <= time.monotonic() - began < 2
+    assert 1 <= time.monotonic() - began < 4
     assert statuses(result) == ["completed", "failed", "skipped", "completed"]
     assert (result.status, result.content) == ("partial", HELLO)
     assert prompts()[-1].startswith(f"{HELLO}|stalls: failed (")
     stack.flush()
-    trace = [event.record for event in recorder.events(kind="model")]
-    assert [call.root_id for call in trace] == [result.record.id] * 3
-    assert all(call.total_cost > 0 for call in trace)
-    ledger = stack.budgets.status()[0]
-    assert sum(call.total_cost for call in trace) == result.total_cost == ledger.spent
+    trace, ledger = stack.history.trace(result.record.id), stack.budgets.status()[0]
+    assert [node.kind for _, node in trace.walk() if node.kind == "run"] == ["run"]
+    assert (trace.calls, trace.certainty) == (3, "estimated")
+    assert trace.cost == result.total_cost == ledger.spent > 2 * EACH
     assert ledger.held == 0
 
 

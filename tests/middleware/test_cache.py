@@ -93,6 +93,11 @@ def through_helper(stack, provider):
         return [stream.get_final_message()]
 
 
+def read_gemini(client):
+    stream = client.models.generate_content_stream(model="gemini-2.5-flash", contents="Hi")
+    return [chunk.candidates[0] for chunk in stream]
+
+
 async def read_async(stack, provider):
     async with stack.wrap(provider.async_openai()) as client:
         return [chunk async for chunk in await ask(client, stream=True)]
@@ -105,6 +110,7 @@ STREAMS = {
         s.wrap(p.openai()).responses.create(model="gpt-4o", input="Hi", stream=True)
     ),
     "anthropic": through_helper,
+    "gemini": lambda s, p: read_gemini(s.wrap(p.google())),
     "litellm": lambda s, p: list(s.completion("gpt-4o", HI, stream=True)),
 }
 
@@ -304,6 +310,18 @@ async def test_a_follower_takes_over_when_the_leader(make_local_stack, provider,
     release.set()
 
 
+async def test_in_an_outage_followers_do_not_fail_one_after_another(make_local_stack, provider):
+    client = make_local_stack(Cache(), Retry(attempts=1)).wrap(provider.async_openai())
+    release = threading.Event()
+    provider.script(Reply(status=500, delay=0.2), Reply(status=500))
+    provider.always(Reply(status=500, wait_for=release))
+    calls = asyncio.gather(*(ask(client) for _ in range(8)), return_exceptions=True)
+
+    await asyncio.to_thread(provider.wait_for_requests, 8)
+    release.set()
+    assert len({error.record.id for error in await calls}) == 8
+
+
 async def test_a_follower_keeps_its_own_deadline_and_never_blocks_its_leader(
     make_local_stack, provider
 ):
@@ -368,14 +386,19 @@ def test_the_request_inside_a_function_is_cached_and_a_hit_is_not_charged(make_s
     def without():
         return ask(client, prompt[0])
 
+    @stack
+    def chunks(model="gpt-4o"):
+        yield from ask(client, stream=True, stream_options={"include_usage": True})
+
     paid = with_model() and last_call().total_cost
     for function in (with_model, without):
         assert function().choices
         assert (last_call().cache_hit, last_call().total_cost) == (True, 0)
-    assert stack.budgets.status()[0].spent == paid
+    assert list(chunks()) == list(chunks())
+    assert stack.budgets.status()[0].spent == 2 * paid
     prompt[0] = "Ho"
     with_model()
-    assert provider.count() == 2
+    assert provider.count() == 3
 
 
 def test_an_opaque_functions_json_result_is_cached_for_that_function_alone(make_local_stack):

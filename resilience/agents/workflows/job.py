@@ -10,7 +10,12 @@ from resilience.agents.workflows.results import StepResult, StepStatus, StopReas
 from resilience.agents.workflows.steps import Step
 from resilience.agents.workflows.tools import tool_logs
 from resilience.agents.workflows.waiting import detached, out_of_time, outcome
-from resilience.core.errors import BudgetExceededError
+from resilience.core.errors import (
+    BudgetExceededError,
+    DeadlineExceededError,
+    RefusedError,
+    UnknownPriceError,
+)
 from resilience.core.failure import causes
 from resilience.core.port import Port
 from resilience.core.scope import context
@@ -18,6 +23,7 @@ from resilience.engine.parts import Part
 from resilience.engine.runs import Run
 from resilience.stack import Stack
 
+_SAFE_TO_QUOTE = (DeadlineExceededError, RefusedError, StepFailedError, UnknownPriceError)
 _WHY_SKIPPED: dict[StopReason | None, str] = {
     "max_cost": "the cost cap was reached",
     "timeout": "the time was up",
@@ -98,8 +104,8 @@ class Job:
             self.result.error = self.result.error or mine.error
 
     def fail(self, mine: StepResult, error: Exception) -> None:
-        # Other errors' messages may quote prompts or keys, and a reason is stored.
-        ours = f": {error}" if type(error).__module__.startswith("resilience.") else ""
+        # A reason is stored, and other errors' messages may quote prompts, replies or keys.
+        ours = f": {error}" if isinstance(error, _SAFE_TO_QUOTE) else ""
         if not self._end(mine, "failed", f"{type(error).__name__}{ours}"):
             return
         mine.error, self.result.error = error, self.result.error or error
