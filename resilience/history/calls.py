@@ -120,7 +120,7 @@ class Calls(Reports):
 
     def purge(self, *, details_only: bool = False) -> int:
         """Delete these calls, or just their details, and say how many. Their events go alike."""
-        count = 0
+        count, any_events = 0, False
         with self._reader.database() as database:
             for page in self._pages(upkeep.STEP, "started", "seq"):
                 seqs = [row["seq"] for row in page]
@@ -128,7 +128,9 @@ class Calls(Reports):
                 count += len(page)
             while self._fits_events() and (ids := self._events_to_purge(details_only)):
                 upkeep.delete_with_details(database, DETAILS if details_only else EVENTS, ids)
-            upkeep.tidy(database)
+                any_events = True
+            if count or any_events:
+                upkeep.tidy(database)
         return count
 
     alatest = in_thread(latest)

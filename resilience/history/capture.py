@@ -20,6 +20,7 @@ _SETTINGS = frozenset(
         *("service_tier", "dimensions", "maxTokens", "topP", "maxOutputTokens", "topK"),
     )
 )
+_WORDS = ("reasoning_effort", "service_tier")
 _GROUPS = frozenset(("config", "generationConfig", "inferenceConfig"))
 _WANTED = _SETTINGS | _GROUPS
 
@@ -92,7 +93,7 @@ def _settings(request: Mapping[str, Any], names: frozenset[str]) -> dict[str, An
     for name in names:
         value = request[name]
         kind = type(value)
-        if kind is int or kind is float or (kind is str and len(value) <= 16):
+        if kind is int or kind is float or (kind is str and name in _WORDS and len(value) <= 16):
             found[name] = value
         elif name in _GROUPS:
             group = value if kind is dict else getattr(value, "__dict__", {})

@@ -51,6 +51,9 @@ class Database:
             raise
         return connection
 
+    def connect_to_read(self) -> Any:
+        return self.connect()
+
     @contextmanager
     def transaction(self, *, alone: bool = False) -> Iterator[None]:
         """`alone` keeps all other writers out, as changes to the totals require."""
@@ -131,8 +134,19 @@ class SQLite(Database):
         connection = sqlite3.connect(
             self.path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
+        # Of several that switch to WAL at once, one does it, and the others are refused.
+        with suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode=WAL").fetchall()
         connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON")
         return connection
+
+    def connect_to_read(self) -> Any:
+        if self.path.exists():
+            return self.connect()
+        # A mistyped path must not become a new file.
+        empty = sqlite3.connect(":memory:", isolation_level=None)
+        self._migrate(empty)
+        return empty
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         # executemany gives up the GIL at each row, and a busy caller keeps it for 5 ms each time.
@@ -158,9 +172,6 @@ class SQLite(Database):
         """A new file gets what the migrations would make, without the wait for Alembic to load."""
         if self._has_tables(connection):
             return super()._migrate(connection)
-        # Of several that switch to WAL at once, one does it, and the others are refused at once.
-        with suppress(sqlite3.OperationalError):
-            connection.execute("PRAGMA journal_mode=WAL").fetchall()
         connection.execute("BEGIN IMMEDIATE")
         if not self._has_tables(connection):
             for statement in files(__package__).joinpath("sqlite.sql").read_text().split(";"):

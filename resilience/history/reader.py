@@ -59,7 +59,7 @@ def _engine(place: Path | str) -> Engine:
     database = open_database(place)
     # With no pool there is nothing to close, and nothing for a fork to inherit.
     return sql.create_engine(
-        f"{database.dialect}://", creator=database.connect, poolclass=sql.NullPool
+        f"{database.dialect}://", creator=database.connect_to_read, poolclass=sql.NullPool
     )
 
 

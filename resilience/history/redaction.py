@@ -6,19 +6,20 @@ from typing import Any
 from resilience.history.options import History
 
 _SECRET_FIELDS = (
-    *("api_key", "x_api_key", "authorization", "password", "passwd", "secret", "client_secret"),
-    *("token", "access_token", "auth_token", "refresh_token", "authorization_token", "cookie"),
-    *("private_key", "secret_key", "aws_secret_access_key", "aws_session_token", "webhook_url"),
+    *("apikey", "accesskey", "privatekey", "secretkey", "secret", "token", "password", "passwd"),
+    *("authorization", "cookie", "credentials", "webhookurl"),
 )
-# Each starts with a literal, which lets `re` skip quickly through a long prompt.
+"""How their names end, as `_bare` writes them."""
+# Each starts with a literal, which lets `re` skip quickly through a long prompt. Looking behind
+# keeps it from matching by chance inside a word or an encoded image.
 _SECRETS = [
     re.compile(pattern)
     for pattern in (
         r"sk-(?<![A-Za-z0-9]sk-)[\w-]{16,}",
         r"gsk_\w{20,}",
         r"xai-\w{20,}",
-        r"AIza[\w-]{30,}",
-        r"A[KS]IA[A-Z0-9]{16}",
+        r"AIza(?<![\w+/]AIza)[\w-]{30,}",
+        r"A[KS]IA(?<![\w+/]....)[A-Z0-9]{16}",
         r"gh[pousr]_\w{30,}",
         r"xox[a-z]-[\w-]{10,}",
         r"Bearer [\w.~+/=-]{16,}",
@@ -39,7 +40,6 @@ def _bare(name: str) -> str:
 class Redactor:
     def __init__(self, options: History) -> None:
         self._own_fields = {*map(_bare, options.redact_fields)}
-        self._fields = self._own_fields | {*map(_bare, _SECRET_FIELDS)}
         self._patterns = [*_SECRETS, *options.redact_patterns]
         self._placeholder = options.placeholder
 
@@ -55,8 +55,11 @@ class Redactor:
 
     def _field(self, name: str, value: Any) -> Any:
         # A tool's schema may describe a "password", and that description is no secret.
-        fields = self._own_fields if isinstance(value, dict) else self._fields
-        return self._placeholder if value and _bare(name) in fields else self.clean(value)
+        hidden = _bare(name) in self._own_fields if isinstance(value, dict) else self._hides(name)
+        return self._placeholder if value and hidden else self.clean(value)
+
+    def _hides(self, name: str) -> bool:
+        return (bare := _bare(name)) in self._own_fields or bare.endswith(_SECRET_FIELDS)
 
     def _text(self, text: str) -> str:
         if '"' in text:  # A tool's arguments and result are JSON inside a string.
@@ -69,6 +72,6 @@ class Redactor:
         return self._placeholder if match[0] else ""
 
     def _json_field(self, match: re.Match[str]) -> str:
-        if _bare(match[1]) not in self._fields:
+        if not self._hides(match[1]):
             return match[0]
         return f'"{match[1]}"{match[2]}"{self._placeholder}"'

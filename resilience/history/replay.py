@@ -112,7 +112,9 @@ def _default_client(api: _Api, refusal: Callable[[str], ReplayError]) -> Any:
 def _send(api: _Api, client: Any, model: str, request: dict[str, Any]) -> Any:
     if type(client).__name__.startswith("Async"):
         raise TypeError("A replay needs a sync client. In async code, give it to areplay.")
-    if api.named is not None:
+    if api.module == "google.genai":  # What is stored is the body that its SDK made.
+        request = {"contents": "-", "config": {"http_options": {"extra_body": request}}}
+    elif api.named is not None:
         named = {name: request.pop(name) for name in api.named if name in request}
         request = {**named, "extra_body": request, "timeout": _LONGEST}
     return attrgetter(api.method)(client)(**{api.model: model}, **request)

@@ -30,7 +30,9 @@ def expire(database: Database, namespace: str, now: float) -> int:
     # Whoever keeps details for long means to keep their calls too.
     days = days or max(KEEP_DAYS, details_days or 0)
     details_days = min(details_days or KEEP_DETAILS_DAYS, days)
-    details_from, rows_from = (round(now * 1e6) - n * totals.DAY for n in (details_days, days))
+    # By whole days, so that the work falls to one process a day and not to every short script.
+    today = round(now * 1e6) // totals.DAY
+    details_from, rows_from = ((today - n) * totals.DAY for n in (details_days, days))
 
     deleted = delete_older(database, DETAILS, namespace, details_from)
     deleted += delete_older(database, EVENTS, namespace, rows_from)

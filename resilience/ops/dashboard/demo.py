@@ -48,8 +48,8 @@ def fill(folder: str) -> dict[str, Any]:
         Fallback(_FALLBACK),
         Retry(attempts=2),
         Breaker(errors=5, cooldown=600),
-        Budget(daily=2, monthly=30),
-        Budget(weekly=3, per="tenant", enforcement="soft"),
+        Budget(daily=2, monthly=20),
+        Budget(weekly=1.25, per="tenant", enforcement="soft"),
         clock=clock,
         **where,  # type: ignore[arg-type]
     )

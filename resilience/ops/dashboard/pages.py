@@ -1,7 +1,6 @@
 """What each page shows. These block, and run in a thread."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -10,12 +9,13 @@ from starlette.responses import Response
 from budgets.status import forecast
 from resilience.config.durations import parse_duration
 from resilience.history.stored import StoredCall
-from resilience.ops.dashboard.charts import charts
+from resilience.ops.dashboard.charts import Chart, charts
 from resilience.ops.dashboard.rendering import Visit
 from resilience.ops.history_commands.query import FILTERS, narrowed
 
 if TYPE_CHECKING:
     from resilience.history.calls import Calls
+    from resilience.history.figures import Summary
 
 PAGE = 50
 MAX_STEPS = 500
@@ -28,8 +28,8 @@ def summary(visit: Visit) -> Response:
     period, chosen = _period(visit)
     report = chosen.summary()
     groups = {name: chosen.cost_by(name, 6) for name in ("model", "agent", "tenant")}  # type: ignore[arg-type]
-    drawn = _charts(chosen, report.start, report.end)
-    return visit.page("summary", period=period, summary=report, groups=groups, **drawn)
+    drawn = _charts(chosen, report)
+    return visit.page("summary", period=period, summary=report, groups=groups, charts=drawn)
 
 
 def calls(visit: Visit) -> Response:
@@ -70,7 +70,7 @@ def trace(visit: Visit) -> Response:
         "trace",
         top=top,
         chosen=chosen,
-        steps=list(islice(steps, start, start + MAX_STEPS)),
+        steps=steps[start : start + MAX_STEPS],
         paging=(start, MAX_STEPS, len(steps)),
         length_ms=max(end - top.started * 1000, 0.001),
         call=history.get(wanted) if is_call else None,
@@ -100,7 +100,7 @@ def agent(visit: Visit) -> Response:
         versions=versions,
         pair=pair,
         comparison=chosen.compare(name, *pair) if len(versions) > 1 else None,
-        **_charts(own, summary.start, summary.end),
+        charts=_charts(own, summary),
     )
 
 
@@ -138,7 +138,6 @@ def _period(visit: Visit) -> "tuple[dict[str, str], Calls]":
     return given, narrowed(visit.stack.history, given)
 
 
-def _charts(chosen: "Calls", start: datetime, end: datetime) -> dict[str, Any]:
-    every: Any = "hour" if end - start <= timedelta(days=1) else "day"
-    trend = chosen.trend(every)
-    return {"charts": charts(trend, every), "trend": trend}
+def _charts(chosen: "Calls", period: "Summary") -> list[Chart]:
+    every: Any = "hour" if period.end - period.start <= timedelta(days=1) else "day"
+    return charts(chosen.trend(every), every)

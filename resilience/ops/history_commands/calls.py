@@ -139,7 +139,8 @@ def purge(
 ) -> None:
     """Delete the calls that match, and their events. With no filter, that is all of them."""
     what = "the details of " if details else ""
-    confirm(f"Delete {what}{calls.count():,} calls in namespace {calls.namespace!r}?", yes)
+    where = f"in namespace {calls.namespace!r} of {calls.location}"
+    confirm(f"Delete {what}{calls.count():,} calls and their events {where}?", yes)
     count = calls.purge(details_only=details)
     print_json({"calls": count}) if as_json else say(f"Deleted {what}{count:,} calls.")
 

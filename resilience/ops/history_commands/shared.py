@@ -27,7 +27,9 @@ _COLOURS = {"success": "green", "running": "cyan", "refused": "yellow", "unknown
 def opened(ctx: typer.Context, *, to_make_calls: bool = False) -> Iterator[Stack]:
     """A stack on the history. Only one that makes calls gets the config file's layers."""
     given = invocation(ctx)
-    options = dict(given.configured) if to_make_calls else {}
+    options: dict[str, Any] = {"store_timeout": given.stack._setup.settings.store_timeout}
+    if to_make_calls:
+        options |= given.configured
     options |= {name: given.option(name) for name in ("store", "namespace", "history")}
     if given.history and isinstance(configured := given.configured.get("history"), History):
         options["history"] = configured.changed(url=given.history)

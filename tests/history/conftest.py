@@ -1,0 +1,3 @@
+from tests.histories import call, history_url, keeping
+
+__all__ = ["call", "history_url", "keeping"]
