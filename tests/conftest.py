@@ -69,6 +69,11 @@ def postgres_url(postgres_server):
 @pytest.fixture
 def redis_store(redis_server):
     """The URL of the shared Redis, emptied."""
+    from resilience.store.session import sessions
+
+    # A stack that an earlier test left running would put its ledgers back.
+    for session in list(sessions.values()):
+        session.close()
     with redis_server.client() as client:
         client.flushall()
     return redis_server.url
