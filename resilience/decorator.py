@@ -15,6 +15,7 @@ from resilience.core.port import ASYNCIO, BLOCKING, END, Port, drive
 from resilience.core.scope import Scope, active_scope, current_scope, restore_scope
 from resilience.engine.entry import enter
 from resilience.engine.generators import FunctionStream
+from resilience.engine.managers import ScopedManager, sends_on_entry
 from resilience.engine.seen import was_charged
 from resilience.engine.setup import Estimate, Setup
 
@@ -26,6 +27,8 @@ def decorate(
 ) -> Any:
     if isinstance(function, classmethod | staticmethod):
         return type(function)(decorate(function.__func__, setup, model, estimate, labels))
+    if model is None and isinstance(estimate, Usage) and estimate.cost is not None:
+        model = "unknown" if "model" not in inspect.signature(function).parameters else None
     route, setups = FunctionRoute(function, model), (setup,)
     generates = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
@@ -33,8 +36,13 @@ def decorate(
         args: tuple[Any, ...], kwargs: dict[str, Any], port: Port
     ) -> Coroutine[Any, Any, Any]:
         call = route.call(args, kwargs, port)
-        call.estimate, call.stream = estimate, generates
+        call.estimate, call.stream = estimate or route.reported_cost, generates
         return enter(call, setups, labels)
+
+    def scoped(manager: Any) -> ScopedManager:
+        around = current_scope()
+        inside = around.replace(setups=(*around.setups, setup), labels={**around.labels, **labels})
+        return ScopedManager(manager, inside.replace(estimate=estimate or around.estimate))
 
     if generates:
         return _GeneratorFunction(function, start)
@@ -44,13 +52,16 @@ def decorate(
 
         @wraps(function)
         async def asynchronous(*args: Any, **kwargs: Any) -> Any:
-            return await start(args, kwargs, ASYNCIO)
+            result = await start(args, kwargs, ASYNCIO)
+            return scoped(result) if sends_on_entry(type(result)) else result
 
         return asynchronous
-    return _plain(function, start)
+    return _plain(function, start, scoped)
 
 
-def _plain(function: Callable[..., Any], start: Start) -> Callable[..., Any]:
+def _plain(
+    function: Callable[..., Any], start: Start, scoped: Callable[[Any], Any]
+) -> Callable[..., Any]:
     gives_coroutines = False
 
     @wraps(function)
@@ -66,7 +77,7 @@ def _plain(function: Callable[..., Any], start: Start) -> Callable[..., Any]:
             return start(args, kwargs, ASYNCIO)
         if type(result) is AsyncGeneratorType:
             return _async_items(current_scope(), lambda: start(args, kwargs, ASYNCIO))
-        return result
+        return scoped(result) if sends_on_entry(type(result)) else result
 
     return plain
 

@@ -285,7 +285,7 @@ class TestWhatAFunctionHides:
         @stack
         def guarded(model):
             ask(provider.openai(), "free")
-            return "from some other client"
+            return REPLY  # from some other client
 
         assert [passes(guarded, "a") for _ in range(3)] == [True, True, False]
 
@@ -376,3 +376,25 @@ class TestWhatAFunctionHides:
             assert gone() is None
         finally:
             gc.enable()
+
+    def test_a_stream_helper_that_it_returns_is_still_gated(self, stack, provider):
+        @stack(tenant="x")
+        def helper():
+            return provider.anthropic().messages.stream(model="a", messages=MESSAGES, max_tokens=9)
+
+        def read():
+            with helper() as stream:
+                stream.get_final_message()
+
+        assert [passes(read) for _ in range(3)] == [True, True, False]
+        assert last_call().labels == {"tenant": "x"}
+
+    @pytest.mark.parametrize("options", [{}, {"estimate": Usage(cost=0.4)}])
+    def test_a_stated_cost_needs_no_model(self, make_local_stack, options):
+        stack = make_local_stack(Budget(daily=1))
+        function = stack(**options)(lambda: report_usage(Usage(cost=0.4)))
+        assert [passes(function) for _ in range(3)] == [True, True, False]
+
+    def test_a_model_that_it_translates_costs_only_the_request(self, stack, provider):
+        stack(lambda model: ask(provider.openai(), "b").choices[0].message.content)("a")
+        assert (figures(stack), last_call().model) == ((DIME, 0, 0), "b")

@@ -29,6 +29,7 @@ class FunctionCall(Call):
 
 class FunctionRoute(UserCode):
     format = ANY
+    has_run = False
 
     def __init__(self, function: Callable[..., Any], model: str | None) -> None:
         super().__init__(getattr(function, "__qualname__", type(function).__name__))
@@ -55,7 +56,7 @@ class FunctionRoute(UserCode):
 
     def send(self, call: Call) -> Any:
         assert isinstance(call, FunctionCall)
-        args, kwargs = call.args, call.kwargs
+        args, kwargs, self.has_run = call.args, call.kwargs, True
         if call.request is not call.given or (
             call.takes_model and call.given["model"] != call.model
         ):
@@ -94,6 +95,10 @@ class FunctionRoute(UserCode):
     def retarget(self, call: Call, target: Target) -> Call:
         assert isinstance(call, FunctionCall)
         if self.seen_models:  # The request inside takes the target's client and parameters.
+            return call.replace(model=target.model)
+        # One that has never run, as in a worker that starts in an outage, may yet prove to be such.
+        untried = call.takes_model and not self.has_run and target.model != call.model
+        if untried and target.client is not None:
             return call.replace(model=target.model)
         if not call.takes_model:
             raise UnsuitableTargetError(f"{self.name} has no `model` parameter to change")

@@ -45,6 +45,8 @@ class Progress:
     """An error that an inner layer or stack has retried enough."""
     tried_inside: frozenset[str] = frozenset()
     """Models that calls inside a function have been through."""
+    targets: tuple[tuple[int, str], ...] = ()
+    """The fallbacks gone to, each with the number of attempts before it."""
     waited = 0.0
     """Seconds slept since the last attempt."""
     queued = 0.0

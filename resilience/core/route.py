@@ -30,6 +30,11 @@ class Target:
         if not isinstance(self.model, str) or not self.model.strip():
             raise ValueError(f"A fallback needs a model's name, not {self.model!r}.")
         object.__setattr__(self, "model", str.__str__(self.model))
+        if getattr(getattr(self.client, "__dict__", {}).get("_resilience"), "setups", None):
+            raise ValueError(
+                "Give Target a plain client. It goes through the stack that lists it, and the "
+                "stack that wrapped this one would not see its calls."
+            )
         if self.params is not None and not isinstance(self.params, Mapping):
             raise TypeError("Target's params must be a mapping, such as {'temperature': 0}.")
 

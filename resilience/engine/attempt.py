@@ -12,7 +12,6 @@ from resilience.core.errors import (
     BudgetExceededError,
     DeadlineExceededError,
     FailedReplyError,
-    StreamInterruptedError,
 )
 from resilience.core.failure import Failure
 from resilience.core.format import Reading, StreamReader
@@ -23,6 +22,7 @@ from resilience.core.watch import Watch
 from resilience.engine.holds import nanos
 from resilience.engine.permit import Permit
 from resilience.engine.seen import note_charged
+from resilience.engine.stream_ends import stream_problem
 from resilience.engine.timing import Timing
 
 if TYPE_CHECKING:
@@ -88,6 +88,8 @@ class Attempt:
             if asked >= call.deadline:
                 raise DeadlineExceededError("The deadline passed before the call could be sent.")
             await self._get_permit()
+            if clock.monotonic() >= call.deadline:
+                raise DeadlineExceededError("The deadline passed while the gates were deciding.")
         except BaseException as error:
             permit.give_back()
             failure = call.failure(error)
@@ -271,7 +273,7 @@ class Attempt:
     def _end_stream(
         self, reader: StreamReader, chunks: int, raised: BaseException | None, closed: bool
     ) -> BaseException | None:
-        error, failure = self._stream_problem(reader, raised, closed)
+        error, failure = stream_problem(self.call, self.timing, reader, raised, closed)
         exact = reader.usage is not None and reader.usage_is_final
         if exact or chunks or failure is None:
             complete = failure is None and not closed
@@ -283,33 +285,6 @@ class Attempt:
         if not chunks and failure.maybe_billed and failure.kind == "connection":
             self._charge(reader, self._likely_usage(reader, 0, complete=False), estimated=True)
         return self._fail(error, failure)
-
-    def _stream_problem(
-        self, reader: StreamReader, raised: BaseException | None, closed: bool
-    ) -> tuple[BaseException | None, Failure | None]:
-        name = f"The stream of {self.call.model}"
-        if raised is not None:
-            error, failure = self.timing.understand(raised)
-            lost = failure.kind in ("connection", "timeout", "deadline")
-            if lost and reader.ended and not self.call.route.user_code:
-                return None, None  # All the content arrived, and only the usage is missing.
-            if error is not raised:
-                error.__cause__ = raised
-            if (
-                lost
-                and isinstance(error, Exception)
-                and not isinstance(error, StreamInterruptedError)
-            ):
-                what = error if error is not raised else type(error).__name__
-                error = StreamInterruptedError.also(error, f"{name} broke off: {what}")
-            return error, failure
-        if reader.error is not None:
-            failure = self.call.route.failure(reader.error)
-            return StreamInterruptedError(f"{name} reported a failure: {failure.code}"), failure
-        if not (reader.ended or closed):
-            cut = StreamInterruptedError(f"{name} ended before the provider had finished it.")
-            return cut, Failure("connection", maybe_billed=True)
-        return None, None
 
     def defer(self, job: Callable[[], None]) -> None:
         self.pipeline.admissions[0].session.defer(job)

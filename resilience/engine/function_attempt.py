@@ -20,6 +20,7 @@ from resilience.core.stream import Stream
 from resilience.core.watch import Watch
 from resilience.engine.attempt import Attempt
 from resilience.engine.generators import FunctionStream, Steps
+from resilience.engine.managers import sends_on_entry
 from resilience.engine.seen import Seen, same_model, was_charged
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class UserCode(Route):
         """Models for which it makes requests that we see. Those pass the gates, so it need not."""
         self.reported_model = ""
         """The model of the usage that it last reported, if it names none itself."""
+        self.reported_cost: Usage | None = None
+        """The cost that it last stated, which is held for it if it has no model to be priced by."""
         self.advised = False
 
 
@@ -51,6 +54,7 @@ class FunctionAttempt(Attempt):
     saw_requests = False
     replaced = False
     """Requests inside it are the attempts, and it is charged only for what else it reports."""
+    _asked_another = False
     _seen: Seen | None = None
 
     def __init__(self, pipeline: "Pipeline", call: Call) -> None:
@@ -88,6 +92,7 @@ class FunctionAttempt(Attempt):
             self.replaced = True
             return False
         if not (same_model(inner.model, call.model) or same_model(inner.model, call.record.model)):
+            self._asked_another |= not inner.route.format.embedding
             return False
         self.replaced = True
         if len(self._function.seen_models) < _MAX_LEARNT:
@@ -131,7 +136,8 @@ class FunctionAttempt(Attempt):
         return FunctionStream(self, Steps(reply, source), reader)
 
     def _source(self, reply: Any) -> Any:
-        if not self.call.port.is_async and type(reply) in (CoroutineType, AsyncGeneratorType):
+        later = not self.call.port.is_async and type(reply) in (CoroutineType, AsyncGeneratorType)
+        if later or sends_on_entry(type(reply)):
             self.replaced = self.call.progress.superseded = True  # Nothing has run yet.
             return None
         source = super()._source(reply)
@@ -206,13 +212,17 @@ class FunctionAttempt(Attempt):
                 [result] if result.usage and not (seen and seen.has_model(result.model)) else []
             )
         if not unseen:
-            # It reported only what we saw, or its `model` is a name that its body translates.
-            accounted = seen and (result.usage or self.reported or not self._cost(Usage(), None))
-            return None if self.replaced or accounted else Reading(output_bytes=result.output_bytes)
+            # Its `model` may be a name that its body translates, so any reply could be its own.
+            if not self.replaced and self._asked_another and not (result.usage or self.reported):
+                self._advise(_OTHER_MODEL)
+            accounted = self.replaced or self._asked_another or (seen and self.reported)
+            return None if accounted else Reading(output_bytes=result.output_bytes)
         own = unseen[0] if len(unseen) == 1 else self._summed(unseen)
         if not call.model:
             self._function.reported_model = self.record.model = own.model or "unknown"
             call.record.model = self.record.model
+        if self.record.model == "unknown" and own.usage and own.usage.cost is not None:
+            self._function.reported_cost = own.usage
         return own
 
     def _summed(self, readings: list[Reading]) -> Reading:
@@ -232,14 +242,18 @@ class FunctionAttempt(Attempt):
         self.permit.give_back()
 
     def _likely_usage(self, reading: Reading, chunks: int, *, complete: bool) -> Usage:
-        if not self._function.advised and complete:
-            self._function.advised = True
-            log.warning(_ADVICE[bool(self.call.model)], self._function.name)
+        if complete:
+            self._advise(_NO_USAGE if self.call.model else _NO_REQUEST)
         if self.permit.hold is None:
             if not self.call.model:
                 return self.call.estimate if isinstance(self.call.estimate, Usage) else Usage()
             self.permit.size(self.call.route.provider)
         return super()._likely_usage(reading, chunks, complete=complete)
+
+    def _advise(self, advice: str) -> None:
+        if not self._function.advised:
+            self._function.advised = True
+            log.warning(advice, self._function.name)
 
     def _settle(self, outcome: str, pause: float = 0.0, reason: str = "-") -> None:
         call, usage = self.call, self.record.usage
@@ -255,14 +269,16 @@ _SAY_WHAT_IT_TAKES = (
     "The stack cannot see into %s before it runs. Say what one call takes at most with "
     "@stack(estimate=Usage(...)), or use a wrapped client in place of the decorator."
 )
-_ADVICE = {
-    False: (
-        "No LLM request was seen inside %s, so it gets retries and timeouts, but no budget, rate "
-        "limit, breaker or fallback. Give it a `model` parameter or use @stack(model=...), and "
-        "return the provider's reply or pass it to report_usage()."
-    ),
-    True: (
-        "%s gave no usage, so its cost is an estimate. Return the provider's reply, or pass it to "
-        "report_usage()."
-    ),
-}
+_NO_REQUEST = (
+    "No LLM request was seen inside %s, so it gets retries and timeouts, but no budget, rate "
+    "limit, breaker or fallback. Give it a `model` parameter or use @stack(model=...), and "
+    "return the provider's reply or pass it to report_usage()."
+)
+_NO_USAGE = (
+    "%s gave no usage, so its cost is an estimate. Return the provider's reply, or pass it to "
+    "report_usage()."
+)
+_OTHER_MODEL = (
+    "%s was charged only for its requests to other models. If it also calls its own `model` "
+    "through a client that the stack does not know, pass that reply to report_usage()."
+)

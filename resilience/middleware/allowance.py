@@ -21,6 +21,11 @@ class Allowance:
             self._balances.clear()
         self._calls[model] = self._calls.get(model, 0) + 1
 
+    def refund(self, model: str) -> None:
+        """A retry succeeded, so this is no outage."""
+        if known := self._balances.get(model):
+            self._balances[model] = (known[0] + 1, known[1])
+
     def take(self, model: str, now: float) -> bool:
         balance, then = self._balances.get(model, (_RESERVE, now))
         earned = self._calls.pop(model, 0) * self._share + (now - then) * _REFILL_PER_SECOND

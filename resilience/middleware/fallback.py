@@ -151,6 +151,7 @@ class _Walk:
         while waiting:
             target = waiting.pop(0)
             tried = call.tried | {each.model for each in call.record.attempts[self._since :]}
+            tried |= {name for at, name in call.progress.targets if at >= self._since}
             if _is_one_of(target, tried | call.progress.tried_inside):
                 continue
             try:
@@ -165,6 +166,7 @@ class _Walk:
                 put_off.add(target)
                 waiting.append(target)
             else:
+                call.progress.targets += ((len(call.record.attempts), _name(target)),)
                 yield candidate, not waiting
 
     def _same_key(self, candidate: Call) -> bool:
@@ -206,9 +208,15 @@ def _same_model(target: Target, model: str) -> bool:
     return bare_name(target.model) == bare_name(model)
 
 
-def _is_one_of(target: Target, models: frozenset[str]) -> bool:
-    """Whether going to the target would repeat a request to one of these models."""
-    return target.client is None and not target.params and target.model in models
+def _name(target: Target) -> str:
+    """Equal for targets that would get the same request."""
+    if target.client is None and not target.params:
+        return target.model
+    return f"{target.model} {id(target.client)} {target.params}"
+
+
+def _is_one_of(target: Target, names: frozenset[str]) -> bool:
+    return _name(target) in names
 
 
 def _chain(choices: Any) -> Chain:

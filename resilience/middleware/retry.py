@@ -78,7 +78,9 @@ class Retry(Options):
                         call.progress.given_up = error
                         raise
                 else:
-                    if not sent:
+                    if sent:
+                        allowance.refund(call.model)
+                    else:
                         allowance.count(call.model)
                     return reply
                 await call.sleep(delay)

@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from resilience import Budget, Fallback, RateLimit, Retry
+from resilience import Budget, Fallback, RateLimit, Retry, Target
 from resilience.testing import Reply
 from tests.calls import DIME, DIMES, ask, dime, figures, passes
 
@@ -74,3 +74,12 @@ def test_both_stacks_sinks_get_the_one_record(make_local_stack, provider):
     inner.flush()
     assert len(outside) == 1
     assert outside == inside
+
+
+def test_a_target_that_both_list_is_tried_once(make_local_stack, provider):
+    provider.always(Reply(status=500))
+    layers = Fallback(Target("b", client=provider.openai(api_key="other"))), Retry(attempts=1)
+    outer, inner = make_local_stack(*layers), make_local_stack(*layers)
+    with pytest.raises(openai.InternalServerError):
+        ask(outer.wrap(inner.wrap(provider.openai())))
+    assert provider.count("b") == 1

@@ -98,3 +98,11 @@ def test_a_quiet_app_always_retries(make_local_stack, clock):
     for _ in range(50):
         assert failing(stack, ConnectionError()) == 3
         clock.advance(1)
+
+
+def test_retries_that_succeed_use_up_no_allowance(make_local_stack, provider, clock):
+    client = make_local_stack(Retry(base=0), clock=clock).wrap(provider.openai())
+    for _ in range(30):
+        provider.script(Reply(status=503))
+        ask(client)
+    assert provider.count() == 60

@@ -5,6 +5,7 @@ import pytest
 
 from resilience import (
     Breaker,
+    Budget,
     DeadlineExceededError,
     Fallback,
     RateLimit,
@@ -13,7 +14,7 @@ from resilience import (
     last_call,
 )
 from resilience.testing import Reply
-from tests.calls import ask
+from tests.calls import DIMES, ask, figures
 from tests.servers import wait_until
 
 
@@ -122,3 +123,14 @@ def test_a_stream_left_unread_lets_go_at_its_deadline(make_local_stack, provider
     ask(client)
     with pytest.raises(DeadlineExceededError):
         list(unread)
+
+
+def test_a_deadline_that_passes_at_the_gates_costs_nothing(make_local_stack, provider, clock):
+    def slow_limit(labels):
+        clock.advance(9)
+        return 100
+
+    stack = make_local_stack(Timeout(total=5), Budget(daily=slow_limit), clock=clock, **DIMES)
+    with pytest.raises(DeadlineExceededError):
+        ask(stack.wrap(provider.openai()))
+    assert (provider.count(), figures(stack)) == (0, (0, 0, 0))
