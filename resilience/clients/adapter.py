@@ -1,16 +1,16 @@
 """What the files of all clients share."""
 
+import threading
 from collections.abc import Mapping
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from urllib.parse import urlsplit
 
-import wrapt
-
 from budgets.prices import provider_at
 from budgets.usage import Usage
 from resilience.clients.errors import classify
+from resilience.clients.importing import when_imported
 from resilience.core.call import Call
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.failure import Failure
@@ -36,6 +36,7 @@ class Binding(NamedTuple):
 
 
 UNBOUND: Final = Binding()
+_installing: Final = threading.RLock()
 
 
 def binding_of(client: object) -> Binding:
@@ -59,6 +60,7 @@ class Adapter:
 
     module: str
     """The module to hook, once something else has imported it."""
+    _installed = False
 
     def accepts(self, client: object) -> bool:
         return False
@@ -70,9 +72,11 @@ class Adapter:
 
     def install(self) -> None:
         """Hook the library now or when it is imported, once however often this is called."""
-        mine = object()
-        if self.__dict__.setdefault("_installed_by", mine) is mine:
-            wrapt.register_post_import_hook(self.hook, self.module)
+        if not self._installed:
+            with _installing:
+                if not self._installed:
+                    when_imported(self.module, self.hook)
+                    self._installed = True
 
     def hook(self, module: ModuleType) -> None:
         """Patch the library's classes, to see the requests inside decorated functions."""

@@ -24,6 +24,8 @@ class AnthropicAdapter(StainlessAdapter):
     async def plain(self, body: dict[str, Any], port: Port) -> Any:
         # The SDK passes its arguments on as they came: with placeholders, generators and files.
         sdk = sys.modules["anthropic._base_client"]
+        if not hasattr(sdk, "prepare_request_data"):  # earlier releases have done it by now
+            return body
         if port.is_async:
             return await sdk.async_prepare_request_data(body, location="body")
         return sdk.prepare_request_data(body, location="body")

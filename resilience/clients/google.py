@@ -27,6 +27,7 @@ from resilience.clients.formats.gemini import GEMINI
 from resilience.clients.google_embeddings import GEMINI_EMBEDDINGS
 from resilience.clients.google_route import MODEL_IN_URL, InteractionRoute, route_of
 from resilience.clients.google_streams import AsyncLazyStream, LazyStream
+from resilience.clients.importing import when_imported
 from resilience.core.format import Format
 from resilience.core.port import ASYNCIO, BLOCKING, Port
 
@@ -59,7 +60,7 @@ class GoogleAdapter(Adapter):
         patch(module._api_client, "BaseApiClient._async_request", partial(_see, ASYNCIO))
         patch(module.models, "Models.generate_content_stream", _stream)
         patch(module.models, "AsyncModels.generate_content_stream", _async_stream)
-        wrapt.register_post_import_hook(_hook_interactions, "google.genai._gaos.google_genai")
+        when_imported("google.genai._gaos.google_genai", _hook_interactions)
 
 
 def _see(port: Port, send: Any, api: Any, args: Any, kwargs: Any) -> Any:

@@ -15,15 +15,16 @@ from typing import Any
 
 import wrapt
 
+from resilience.clients.importing import when_imported
 from resilience.core.watch import is_sending, seconds_left
 
 
 @cache
 def keep_deadlines() -> None:
     """Hook each library now, or when it is imported."""
-    wrapt.register_post_import_hook(_hook_httpcore, "httpcore")
-    wrapt.register_post_import_hook(_hook_httpcore, "httpcore2")
-    wrapt.register_post_import_hook(_hook_urllib3, "urllib3.connection")
+    when_imported("httpcore", _hook_httpcore)
+    when_imported("httpcore2", _hook_httpcore)
+    when_imported("urllib3.connection", _hook_urllib3)
 
 
 def _shortened(timeout: Any) -> Any:

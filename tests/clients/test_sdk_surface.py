@@ -1,6 +1,7 @@
 """The many ways in which openai and anthropic send a request and hand over its reply."""
 
 import copy
+import importlib
 import io
 import json
 
@@ -20,6 +21,7 @@ from resilience import (
     context,
     last_call,
 )
+from resilience.clients.importing import when_imported
 from resilience.testing import Reply
 from tests.clients.ways import HELLO, MESSAGES, anthropic_client, openai_client, result
 
@@ -335,3 +337,34 @@ def test_an_azure_deployment_client_falls_back_to_another_deployment(make_local_
     )
 
     assert provider.requests[-1].path == "/openai/deployments/gpt-4o-mini/chat/completions"
+
+
+def test_a_background_response_keeps_its_hold_counted(stack, provider):
+    provider.always(Reply(body={"id": "r", "object": "response", "status": "queued", "output": []}))
+
+    stack.wrap(provider.openai()).responses.create(
+        model="gpt-4o", input="Hi", max_output_tokens=10_000, background=True
+    )
+
+    (status,) = stack.budgets.status()
+    assert status.spent + status.unconfirmed >= 0.1
+
+
+def test_the_module_level_client_is_seen(stack, provider, monkeypatch):
+    monkeypatch.setattr(openai, "_client", None)
+    monkeypatch.setattr(openai, "api_type", "openai")
+    monkeypatch.setattr(openai, "base_url", f"http://localhost:{provider.url.rpartition(':')[2]}/")
+
+    stack(lambda: openai.chat.completions.create(**CHAT))()
+
+    assert last_call().attempts[0].endpoint.startswith("localhost:")
+    assert settled(stack) > 0
+
+
+def test_an_unknown_release_of_an_sdk_can_still_be_imported(tmp_path, monkeypatch, caplog):
+    (tmp_path / "odd_sdk.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    when_imported("odd_sdk", lambda module: module.missing)
+
+    assert importlib.import_module("odd_sdk")
+    assert "odd_sdk is not one that" in caplog.text

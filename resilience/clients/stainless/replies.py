@@ -28,10 +28,14 @@ _PARSED: Final[Any] = {
 
 class SdkReplies(ClientRoute):
     def read(self, call: Any, reply: Any) -> Reading:
-        if not (is_raw(reply) and self.priced):
-            return self.format.read(reply)
-        reading = self.format.read(_json(reply))
-        reading.request_id = request_id(reply.http_response.headers) or reading.request_id
+        if is_raw(reply) and self.priced:
+            reading = self.format.read(_json(reply))
+            reading.request_id = request_id(reply.http_response.headers) or reading.request_id
+        else:
+            reading = self.format.read(reply)
+        if reading.usage is None and call.request.get("background"):
+            # The model has yet to run, so all that it may cost stays counted.
+            call.record.attempts[-1].outcome_unknown = True
         return reading
 
     def failure(self, error: Exception | Mapping[str, Any]) -> Failure:

@@ -33,7 +33,11 @@ def route_of(
         if secret := secret or getattr(client, name, None):
             break
     secret = secret if isinstance(secret, str) else ""
-    return _route(adapter, client.__class__, wire, str(client.base_url), secret, client.max_retries)
+    # openai's `base_url` runs an import each time. Only its module-level client needs that.
+    url = client.__dict__.get("_configured_base_url")
+    if url is None or type(client).__name__.endswith("ModuleClient"):
+        url = client.base_url
+    return _route(adapter, client.__class__, wire, str(url), secret, client.max_retries)
 
 
 def _key_in(headers: Any) -> str | None:
