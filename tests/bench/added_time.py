@@ -1,9 +1,11 @@
 """Time and CPU added to a call, with Redis on loopback."""
 
+from functools import partial
+
 from tests.bench import workload
 from tests.bench.lineup import HAND_BUILT, OURS, added, lineup
 from tests.bench.report import Goals, Table, micros, mode
-from tests.bench.timing import BACK_TO_BACK, SPACED, race
+from tests.bench.timing import BACK_TO_BACK, SPACED, race, redis_cpu
 from tests.servers import RedisServer
 
 # The most that we may add, as a share of what the hand-built stack adds: time, then CPU.
@@ -13,11 +15,7 @@ PACES = {"back to back": (BACK_TO_BACK, 1 / 5, 1 / 3), "15 ms apart": (SPACED, 1
 def run(quick):
     goals = Goals()
     with RedisServer() as server, server.client() as redis:
-
-        def redis_cpu():
-            used = redis.info("cpu")
-            return used["used_cpu_sys"] + used["used_cpu_user"]
-
+        store_cpu = partial(redis_cpu, redis)
         for pacing, (pace, time_goal, cpu_goal) in PACES.items():
             table = Table(
                 f"Added to a call, {pacing} (µs)",
@@ -25,7 +23,7 @@ def run(quick):
             )
             for case, is_async, subject in _cases():
                 with lineup(server.url, is_async, **subject) as contenders:
-                    figures = added(race(contenders, is_async, pace.shortened(quick), redis_cpu))
+                    figures = added(race(contenders, is_async, pace.shortened(quick), store_cpu))
                 for name, each in figures.items():
                     table.add(case, name, *map(micros, each))
                 mine, theirs = figures[OURS], figures[HAND_BUILT]

@@ -24,7 +24,6 @@ from tests.bench.workload import MODEL, SPARE, TENANT
 
 USD_PER_TOKEN = {MODEL: (2.5e-6, 10e-6), SPARE: (0.15e-6, 0.6e-6)}
 TRANSIENT = (openai.APIConnectionError, openai.RateLimitError, openai.InternalServerError)
-REDIS_OPTIONS = {"socket_timeout": 0.25, "socket_connect_timeout": 0.25, "max_connections": 1000}
 KEEP_SECONDS = 35 * 86_400
 
 retrying = tenacity.retry(
@@ -43,7 +42,11 @@ class _Shared:
     def __init__(self, url, send, allowed=ROOMY, name=None):
         """Those with the same `name` share their state, as the workers of a fleet do."""
         self.send, self.allowed, self.name = send, allowed, name or uuid.uuid4().hex[:8]
-        self.redis = redis.Redis.from_url(url, **REDIS_OPTIONS)
+        timeouts = dict.fromkeys(
+            ("socket_timeout", "socket_connect_timeout"), allowed.redis_timeout
+        )
+        self.options = {"max_connections": 1000, **timeouts}
+        self.redis = redis.Redis.from_url(url, **self.options)
         self.breakers = {model: self._breaker(model) for model in USD_PER_TOKEN}
         self.rpm = limits.RateLimitItemPerMinute(allowed.rpm)
         self.tpm = limits.RateLimitItemPerMinute(allowed.tpm)
@@ -95,7 +98,7 @@ def _tokens(request):
 class HandBuilt(_Shared):
     def __init__(self, url, *args, **options):
         super().__init__(url, *args, **options)
-        storage = limits.storage.RedisStorage(url, **REDIS_OPTIONS)
+        storage = limits.storage.RedisStorage(url, **self.options)
         self.limiter = limits.strategies.SlidingWindowCounterRateLimiter(storage)
 
     def __call__(self, model, tenant=TENANT, **request):
@@ -120,17 +123,8 @@ class HandBuilt(_Shared):
         # Unlike pybreaker's decorator, this holds no lock during the request.
         with self.breakers[model].calling():
             reply = self.send(model=model, **request)
-        if request.get("stream"):
-            return self._charged_at_end(reply, keys, model, started)
         self.charge(self.redis.pipeline(transaction=False), keys, model, reply, started)
         return reply
-
-    def _charged_at_end(self, stream, keys, model, started):
-        with stream:
-            for chunk in stream:
-                if chunk.usage:
-                    self.charge(self.redis.pipeline(transaction=False), keys, model, chunk, started)
-                yield chunk
 
 
 class AsyncHandBuilt(_Shared):
@@ -138,9 +132,9 @@ class AsyncHandBuilt(_Shared):
 
     def __init__(self, url, *args, **options):
         super().__init__(url, *args, **options)
-        self.async_redis = redis.asyncio.Redis.from_url(url, **REDIS_OPTIONS)
+        self.async_redis = redis.asyncio.Redis.from_url(url, **self.options)
         storage = limits.aio.storage.RedisStorage(
-            f"async+{url}", implementation="redispy", **REDIS_OPTIONS
+            f"async+{url}", implementation="redispy", **self.options
         )
         self.limiter = limits.aio.strategies.SlidingWindowCounterRateLimiter(storage)
 
@@ -165,8 +159,18 @@ class AsyncHandBuilt(_Shared):
         started = time.perf_counter()
         with self.breakers[model].calling():
             reply = await self.send(model=model, **request)
-        await self.charge(self.async_redis.pipeline(transaction=False), keys, model, reply, started)
+        pipeline = self.async_redis.pipeline(transaction=False)
+        if request.get("stream"):
+            return self._charged_at_end(reply, pipeline, keys, model, started)
+        await self.charge(pipeline, keys, model, reply, started)
         return reply
+
+    async def _charged_at_end(self, stream, pipeline, keys, model, started):
+        async with stream:
+            async for chunk in stream:
+                if chunk.usage:
+                    await self.charge(pipeline, keys, model, chunk, started)
+                yield chunk
 
 
 def contender(url, send, is_async, request, allowed=ROOMY):

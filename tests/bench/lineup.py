@@ -12,6 +12,7 @@ BARE, OURS, EMBEDDED, HAND_BUILT = (
     "llm-resilience, embedded",
     "hand-built",
 )
+ROUTER = "Router"
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from tests.bench.timing import Contender
 from tests.bench.workload import TENANT
 
 
-def full_stack(store, limits=ROOMY):
-    """`store=None` is the embedded store. Each stack has a namespace of its own."""
+def full_stack(store, limits=ROOMY, name=None, **options):
+    """`store=None` is the embedded store. Those with the same `name` share their state."""
     return Stack(
         Timeout(total=120, first_token=20, idle=30),
         *map(Fallback, limits.fallbacks),
@@ -19,7 +19,8 @@ def full_stack(store, limits=ROOMY):
         Budget(daily=limits.daily, monthly=limits.daily * 20),
         Budget(daily=limits.daily, per="tenant", enforcement="soft"),
         store=store,
-        namespace=f"bench-{uuid.uuid4().hex[:8]}",
+        namespace=name or uuid.uuid4().hex[:8],
+        **options,
     )
 
 

@@ -11,6 +11,8 @@ class Limits(NamedTuple):
     daily: float = 100_000
     errors: int = 5
     cooldown: float = 30
+    redis_timeout: float = 5
+    """For the rivals. Ours keeps its default, 0.25 s."""
     fallbacks: tuple[str, ...] = (SPARE,)
 
 

@@ -1,6 +1,7 @@
 """Times contenders in turns, so that a slow spell of the machine falls on them all."""
 
 import asyncio
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -57,13 +58,13 @@ class Figures(NamedTuple):
 
 
 @cache
-def _loop():
+def _loop(pid):
     return asyncio.new_event_loop()
 
 
 def complete(coroutine, is_async=True):
-    """Async contenders share one event loop. Sync ones run with none."""
-    return _loop().run_until_complete(coroutine) if is_async else drive(coroutine)
+    """Async contenders share their process's event loop. Sync ones run with none."""
+    return _loop(os.getpid()).run_until_complete(coroutine) if is_async else drive(coroutine)
 
 
 def call_once(contender, is_async):
@@ -77,6 +78,11 @@ async def _call(contender, is_async):
 async def finish(contender):
     if contender.finish and asyncio.iscoroutine(waiting := contender.finish()):
         await waiting
+
+
+def redis_cpu(client):
+    used = client.info("cpu")
+    return used["used_cpu_sys"] + used["used_cpu_user"]
 
 
 def race(contenders, is_async, pace, store_cpu=lambda: 0.0):
