@@ -3,13 +3,35 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PYTHON
 
-.PHONY: demo test lint bench soak servers constraints
+.PHONY: demo test test-python test-oldest check-install lint bench soak servers constraints
 
 demo: $(VENV)/.runtime
 	@$(BIN)/resilience demo
 
 test: servers lint
 	$(BIN)/python -m pytest $(ARGS)
+
+# The tests on another Python, as in: make test-python WITH=python3.13
+test-python: servers | $(BIN)/uv
+	@test -n "$(WITH)" || { echo "Name one, as in: make test-python WITH=python3.13"; exit 1; }
+	$(call test-apart,$(WITH),--constraint constraints.txt)
+
+# The tests with the oldest version of each dependency that pyproject.toml allows.
+test-oldest: servers | $(BIN)/uv
+	@mkdir -p build
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-deps \
+		$(addprefix --extra ,anthropic google bedrock postgres otel) pyproject.toml > build/oldest.txt
+	$(call test-apart,$(BIN)/python,--requirement build/oldest.txt)
+
+# Runs the tests in a new environment under build/, given a Python and options for the install.
+define test-apart
+$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(1) build/$@
+$(BIN)/uv pip install --quiet --python build/$@ $(2) -e '.[dev]'
+build/$@/bin/python -m pytest $(ARGS)
+endef
+
+check-install: | $(BIN)/uv
+	@.ci/check-install $(BIN)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
