@@ -85,7 +85,7 @@ class Calls(Reports):
         query = query.order_by(events.c.started.desc(), events.c.id.desc())
         with self._reader.snapshot() as connection:
             found = connection.execute(query.limit(whole(limit, "limit", MAX_LISTED)))
-            return [StoredEvent(row) for row in found.mappings()]  # type: ignore[arg-type]
+            return [StoredEvent(row) for row in found.mappings()]
 
     def event(self, id: str) -> StoredEvent:
         with self._reader.snapshot() as connection:

@@ -42,14 +42,17 @@ class Content:
     route = ""
     endpoint = ""
     wants_reply = False
+    _provider_streams = False
 
     def __init__(self) -> None:
         self.streamed: list[str] = []
         self._room = MAX_CONTENT
 
-    def feed(self, chunk: Any) -> None:
+    def feed(self, chunk: Any, from_function: bool = False) -> None:
         """Keep a chunk's text. It is joined before redaction, as a secret may span chunks."""
-        if self.wants_reply and self._room > 0:
+        # A decorated generator mostly passes on what the request inside it streams.
+        self._provider_streams |= not from_function
+        if self.wants_reply and self._room > 0 and from_function != self._provider_streams:
             try:
                 text = encodable(_text_of(chunk, 0))
             except Exception:  # A decorated generator may yield anything.

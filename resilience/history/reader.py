@@ -47,11 +47,12 @@ def filled(column: ColumnElement[Any]) -> Condition:
 
 def matching(table: TableClause, selection: Selection) -> list[Condition]:
     """All but the period."""
-    conditions = [table.c[name].in_(sorted(values)) for name, values in selection.among.items()]
+    among = selection.among.items()
+    conditions: list[Condition] = [table.c[name].in_(sorted(values)) for name, values in among]
     for names, least in selection.at_least.items():
         first, *others = (table.c[name] for name in names.split(" + "))
         conditions.append(sum(others, first) >= big(least))
-    return list(conditions)
+    return conditions
 
 
 @lru_cache(maxsize=16)
@@ -143,7 +144,7 @@ class Reader:
         """Stored calls or events, by a column with an index of its own."""
         query = whole_rows(table, with_details).where(self.by_other_index(table), condition)
         found = connection.execute(query.order_by(table.c.started).limit(limit)).mappings()
-        return list(map(StoredCall if table is calls else StoredEvent, found))  # type: ignore[arg-type]
+        return list(map(StoredCall if table is calls else StoredEvent, found))
 
     def _give_up_on_the_lost(self, connection: Connection) -> None:
         """If the worker is alive after all, its next write puts the row right."""

@@ -62,7 +62,7 @@ _MOST_ATTOS = 10**24
 _span_fields = attrgetter(*SPAN_FIELDS)
 _call_fields = attrgetter(*CALL_FIELDS)
 _attempt_fields = attrgetter(*ATTEMPT_FIELDS)
-_usage_fields = attrgetter(*Usage.__slots__)  # type: ignore[attr-defined]
+_usage_fields = attrgetter(*Usage.__slots__)
 _COMMON_USAGE = 7
 _USUAL_REST = _usage_fields(Usage())[_COMMON_USAGE:]
 
@@ -95,7 +95,7 @@ class Encoder:
     def call(self, call: CallRecord, batch: Batch) -> Row:
         model = call.chosen_model or call.model
         marks = inputs = outputs = cached = attos = sent = 0
-        attempts = []
+        attempts: list[Row] = []
         for attempt in call.attempts:
             cost, usage = attempt.cost_attos, attempt.usage
             if cost is None:

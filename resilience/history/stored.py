@@ -21,7 +21,7 @@ class Stored(Span):
     details: Details = "never stored"
     """What became of the metadata, request, reply or data."""
 
-    def _restore(self, row: Mapping[str, Any], fields: tuple[str, ...], values: list[Any]) -> Any:
+    def _restore(self, row: Mapping[Any, Any], fields: tuple[str, ...], values: list[Any]) -> Any:
         self.__dict__ = dict(zip(fields, values, strict=False))
         self.id, self.root_id = row["id"], row["root_id"] or row["id"]
         self.status, self.duration_ms = row["status"], row["duration_ms"]
@@ -38,9 +38,9 @@ class Stored(Span):
 class StoredCall(Stored, CallRecord):
     """A `CallRecord` from the history, with its request and reply if they were stored."""
 
-    FIELDS = (*CallRecord.FIELDS, "details")
+    FIELDS = (*CallRecord.FIELDS, "details")  # type: ignore[assignment]
 
-    def __init__(self, row: Mapping[str, Any]) -> None:
+    def __init__(self, row: Mapping[Any, Any]) -> None:
         values, attempts = from_json(row["data"])
         details = self._restore(row, rows.CALL_FIELDS, values)
         self.tool_calls = tuple(self.tool_calls)
@@ -73,9 +73,9 @@ class StoredCall(Stored, CallRecord):
 class StoredEvent(Stored, Event):
     """A run, a notice, or an event such as a tool's execution."""
 
-    FIELDS = (*Event.FIELDS, "run_id", "details")
+    FIELDS = (*Event.FIELDS, "run_id", "details")  # type: ignore[assignment]
 
-    def __init__(self, row: Mapping[str, Any]) -> None:
+    def __init__(self, row: Mapping[Any, Any]) -> None:
         values, figures = from_json(row["data"])
         details = self._restore(row, rows.SPAN_FIELDS, values)
         self.kind, self.name, self.namespace = row["kind"], row["name"], row["namespace"]

@@ -99,7 +99,9 @@ def _grouped(by: By, time: Any, measures: dict[str, str]) -> Select[Any]:
     key: ColumnElement[Any] = sql.literal_column(
         f"{time.name} / {by} * {by}" if isinstance(by, int) else by or "0"
     )
-    columns = (sql.func.sum(sql.literal_column(text)).label(n) for n, text in measures.items())
+    columns: list[ColumnElement[Any]] = [
+        sql.func.sum(sql.literal_column(text)).label(name) for name, text in measures.items()
+    ]
     query = sql.select(key.label("key"), *columns).select_from(time.table)
     return query if by is None else query.group_by(key)
 

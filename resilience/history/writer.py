@@ -143,7 +143,7 @@ class Writer:
             return min(INTERVAL * 2 ** min(self._failures, 4), 5) if self._ticking else None
 
     def _write(self) -> None:
-        if not self._writing.acquire(timeout=FLUSH_SECONDS):
+        if not self._writing.acquire(timeout=2 * FLUSH_SECONDS):
             return
         began = time.monotonic()
         try:

@@ -143,6 +143,23 @@ def test_a_functions_request_is_stored_and_its_key_is_not(keeping, provider, his
         stack.history.replay(own.id)
 
 
+def test_a_generators_reply_is_stored_once(make_local_stack, provider):
+    stack = make_local_stack(history=History(replies=True))
+
+    @stack
+    def passing_on(model):
+        for chunk in ask(provider.openai(), model, stream=True):
+            yield chunk.choices[0].delta.content
+
+    @stack
+    def making_up(model):
+        yield from ("Made", " up")
+
+    list(passing_on("gpt-4o")), list(making_up("gpt-4o"))
+
+    assert [each.reply for each in stack.history] == ["Hello from the fake provider.", "Made up"]
+
+
 def test_a_request_that_is_too_large_says_so(keeping, call, monkeypatch):
     monkeypatch.setattr(capture, "MAX_CONTENT", 1000)
     stack = keeping(prompts=True)

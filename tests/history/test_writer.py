@@ -4,6 +4,7 @@ import io
 import json
 import os
 import signal
+import socket
 import sqlite3
 import stat
 import subprocess
@@ -221,6 +222,34 @@ def test_four_processes_export_what_the_ledger_has(history_url, store, provider,
     on_disk = stored_bytes(history_url, tmp_path)
     assert rows[0]["id"].encode() in on_disk
     assert b"private" not in on_disk
+
+
+def test_totals_stay_exact_while_processes_write_at_once(keeping, monkeypatch):
+    monkeypatch.setattr("resilience.history.totals.STEP", 5)
+    stack = keeping()
+    spend = stack(lambda model: report_usage(Usage(input_tokens=1000)))
+
+    def work(_):
+        for _ in range(20):
+            for _ in range(3):
+                spend("a")
+            stack.flush()
+
+    run_in_processes(work, 4)
+
+    assert (stack.history.count(), stack.history.figures().cost) == (240, 24)
+
+
+def test_a_silent_database_holds_up_only_the_first_flush(make_local_stack, call):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://127.0.0.1:{silent.getsockname()[1]}/x?connect_timeout=2"
+        stack = make_local_stack(history=url, background=False)
+        call(stack)
+        began = time.monotonic()
+        for _ in range(5):
+            call(stack)
+
+        assert time.monotonic() - began < 5 * 2
 
 
 def test_a_fork_neither_repeats_nor_loses_the_parents_calls(keeping, call, provider):

@@ -31,7 +31,7 @@ _PAGES = {
     "/breakers": pages.breakers,
 }
 _CHANGES = {"/breakers/open": pages.open_breaker, "/breakers/close": pages.close_breaker}
-_STATUSES = {
+_STATUSES: dict[type[Exception], int] = {
     HistoryUnavailableError: 503,
     StoreUnavailableError: 503,
     NotInHistoryError: 404,

@@ -27,7 +27,7 @@ _PERIOD = ("period", "since", "until")
 def summary(visit: Visit) -> Response:
     period, chosen = _period(visit)
     report = chosen.summary()
-    groups = {name: chosen.cost_by(name, 6) for name in ("model", "agent", "tenant")}  # type: ignore[arg-type]
+    groups = {name: chosen.cost_by(name, 6) for name in ("model", "agent", "tenant")}
     drawn = _charts(chosen, report)
     return visit.page("summary", period=period, summary=report, groups=groups, charts=drawn)
 
