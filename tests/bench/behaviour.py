@@ -125,7 +125,7 @@ def frozen_wait(fleet, provider, server):
         waits = []
         os.kill(server.pid, signal.SIGSTOP)
         try:
-            for _ in range(4):
+            for _ in range(8):
                 start = time.perf_counter()
                 passed = await worker.succeeds("quick")
                 waits.append(time.perf_counter() - start)
