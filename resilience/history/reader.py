@@ -1,9 +1,11 @@
 """Reads one namespace's rows, through SQLAlchemy Core."""
 
+import os
 import sqlite3
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, Select, TableClause
 
 from resilience.core.clock import Clock
 from resilience.history import rows, totals
-from resilience.history.database import Database, PostgreSQL, SQLite, open_database
+from resilience.history.database import Database, PostgreSQL, open_database
 from resilience.history.errors import HistoryUnavailableError
 from resilience.history.plain import column_text
 from resilience.history.selection import Selection
@@ -58,7 +60,7 @@ def matching(table: TableClause, selection: Selection) -> list[Condition]:
 @lru_cache(maxsize=16)
 def _engine(place: Path | str) -> Engine:
     database = open_database(place)
-    # With no pool there is nothing to close, and nothing for a fork to inherit.
+    # With no pool, no connection outlives its reader.
     return sql.create_engine(
         f"{database.dialect}://", creator=database.connect_to_read, poolclass=sql.NullPool
     )
@@ -70,6 +72,8 @@ class Reader:
     ) -> None:
         self.namespace = column_text(namespace)
         self._place, self._clock, self._flush = place, clock, flush
+        self._idle: list[tuple[int, Connection]] = []
+        weakref.finalize(self, _close_own, self._idle)
 
     @contextmanager
     def database(self) -> Iterator[Database]:
@@ -87,18 +91,20 @@ class Reader:
     def snapshot(self) -> Iterator[Connection]:
         """A view that no writer changes, with this process's own records in it."""
         self._flush()
-        with self.database() as database:
+        with self.database() as database, ExitStack() as cleanup:
+            connection = cleanup.enter_context(self._reused() or self._connected(database))
             if isinstance(database, PostgreSQL):
-                database.load_driver()
-            with _engine(self._place).connect() as connection:
-                self._give_up_on_the_lost(connection)
-                connection.exec_driver_sql(
-                    "BEGIN"
-                    if isinstance(database, SQLite)
-                    # Compiling a query would take longer than running it.
-                    else "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off"
-                )
-                yield connection
+                # Compiling a query would take longer than running it.
+                begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off"
+            else:
+                begin = "BEGIN"
+            connection.exec_driver_sql(begin)
+            yield connection
+            # A page asks many questions, and connecting to a server takes longer than most.
+            if isinstance(database, PostgreSQL) and not self._idle:
+                connection.rollback()
+                cleanup.pop_all()
+                self._idle.append((os.getpid(), connection))
 
     def where(self, table: TableClause, selection: Selection) -> list[Condition]:
         return [
@@ -146,6 +152,24 @@ class Reader:
         found = connection.execute(query.order_by(table.c.started).limit(limit)).mappings()
         return list(map(StoredCall if table is calls else StoredEvent, found))
 
+    def _connected(self, database: Database) -> Connection:
+        if isinstance(database, PostgreSQL):
+            database.load_driver()
+        with ExitStack() as on_error:
+            connection = on_error.enter_context(_engine(self._place).connect())
+            self._give_up_on_the_lost(connection)
+            on_error.pop_all()
+        return connection
+
+    def _reused(self) -> Connection | None:
+        """The idle connection, unless it is a parent process's, has been taken, or has died."""
+        with suppress(IndexError, sql.exc.DBAPIError):
+            if self._idle[-1][0] == os.getpid():
+                _, connection = self._idle.pop()
+                self._give_up_on_the_lost(connection)
+                return connection
+        return None
+
     def _give_up_on_the_lost(self, connection: Connection) -> None:
         """If the worker is alive after all, its next write puts the row right."""
         for table in (calls, events):
@@ -160,6 +184,12 @@ class Reader:
     def _database_errors(self) -> tuple[type[Exception], ...]:
         psycopg = getattr(sys.modules.get("psycopg"), "Error", OSError)
         return sql.exc.DBAPIError, sqlite3.Error, psycopg, OSError, HistoryUnavailableError
+
+
+def _close_own(idle: list[tuple[int, Connection]]) -> None:
+    for pid, connection in idle:
+        if pid == os.getpid():
+            connection.close()
 
 
 def whole_rows(table: TableClause, with_details: bool = True) -> Select[Any]:

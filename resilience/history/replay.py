@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from operator import attrgetter
@@ -90,8 +91,9 @@ def replay(
                 reply = getattr(through, _BY_LITELLM[format])(model or original.model, **request)
             else:
                 api = _APIS[format]
-                wrapped = through.wrap(client or _default_client(api, refusal))
-                reply = _send(api, wrapped, model or original.model, request)
+                sdk = nullcontext(client) if client else closing(_default_client(api, refusal))
+                with sdk as opened:
+                    reply = _send(api, through.wrap(opened), model or original.model, request)
     finally:
         for record in records:
             event = Event("replay", record.id, "", original.labels, record.started)

@@ -296,7 +296,8 @@ def test_an_outage_of_postgres_loses_nothing(make_local_stack, call, caplog):
         url = server.create_database().replace("postgres@", "postgres:hunter2@")
         stack = make_local_stack(history=url)
         call(stack)
-        stack.flush()
+        held = stack.history
+        assert held.count() == 1
         server.stop()
         call(stack)
         stack.flush()
@@ -304,7 +305,7 @@ def test_an_outage_of_postgres_loses_nothing(make_local_stack, call, caplog):
             stack.history.count()
         server.start()
 
-        assert eventually(lambda: stack.history.count() == 2)
+        assert eventually(lambda: held.count() == 2)
         stack.close()
     assert "Records wait in memory" in caplog.text
     assert "hunter2" not in caplog.text + str(raised.value) + repr(stack.history)
