@@ -57,7 +57,10 @@ def at_exit(job: Callable[[], None]) -> Callable[[], None]:
 
 def _run_exit_jobs() -> None:
     for job in _exit_jobs:
-        job()
+        try:
+            job()
+        except Exception:
+            log.exception("Finishing up at exit failed.")
 
 
 def _hook_child_exit() -> None:
@@ -122,8 +125,10 @@ class Worker:
                 self._signals = queue.SimpleQueue()
                 self._stopping = False
                 self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
-                with suppress(RuntimeError):  # at exit, where the exit jobs do the work instead
+                try:
                     self._thread.start()
+                except RuntimeError:  # as at exit, where the exit jobs do the work instead
+                    self._thread = None
             self._signals.put(None)
 
     def stop(self, timeout: float) -> None:

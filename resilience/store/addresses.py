@@ -105,7 +105,7 @@ class SentinelServers(Servers):
         super().__init__(sentinels, options)
         self.name = f"redis+sentinel://{_listed(self._seeds)}/{service}/{options.get('db') or 0}"
         asking = _kept(sentinel_options) | _strict(timeout) | {"ssl": _uses_tls(sentinel_options)}
-        self._sentinel: Any = redis.Sentinel(self._seeds, sentinel_kwargs=asking, **choosing)  # type: ignore[no-untyped-call]
+        self._sentinel: Any = redis.Sentinel(self._seeds, sentinel_kwargs=asking, **choosing)
         self._service = service
         self._master: Address | None = None
 

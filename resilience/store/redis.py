@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any, NamedTuple
@@ -72,7 +73,7 @@ class RedisStore(Store):
                 return reply
             if not self._may_repeat(reply):
                 raise self._refused(reply)
-        patience = Patience(self.timeout - (monotonic() - began))
+        patience = Patience(self.timeout - min(monotonic() - began, self.timeout / 2))
         while True:
             reply = await self._ask_anew(port, ("EVAL", script.source, 1, key, *args), patience)
             if type(reply) is not hiredis.ReplyError:
@@ -116,7 +117,7 @@ class RedisStore(Store):
         """`idle` is where the line came from. If all were hung up since, it goes with them."""
         _, sock, reader = line
         # hiredis crashes if a signal's handler raises, as on Ctrl-C, while it formats a number.
-        words = tuple([f"{word}" if type(word) is int else word for word in command])
+        words: Any = tuple([f"{word}" if type(word) is int else word for word in command])
         try:
             await port.send(sock, hiredis.pack_command(words), wait)
             left = wait
@@ -165,7 +166,7 @@ class RedisStore(Store):
                     raise self._unavailable("connecting timed out")
         finally:
             if dial is not None:
-                dial.add_done_callback(lambda late: late.exception() or idle.append(late.result()))
+                dial.add_done_callback(partial(_keep_for_later, idle))
 
     def _dial(self) -> "Future[_Line]":
         """Connect on a thread of its own, as a name lookup has no timeout."""
@@ -195,7 +196,8 @@ class RedisStore(Store):
                 idle.pop().connection.disconnect()
 
     def _refused(self, reply: Exception) -> StoreUnavailableError:
-        if str(reply).startswith(_SERVER_STATES):
+        # Redis 6 puts "Error running script ...: -" first.
+        if str(reply).rpartition(": -")[2].startswith(_SERVER_STATES):
             return self._unavailable(reply)
         return self.script_failed(self._servers.without_secrets(str(reply)))
 
@@ -206,6 +208,11 @@ class RedisStore(Store):
         reason = self._servers.without_secrets(str(why)).partition(" script: ")[0].rstrip(".")
         message = f"The store at {self.name} is unavailable: {reason}"
         return StoreUnavailableError(message, worth_repeating=worth_repeating)
+
+
+def _keep_for_later(idle: list[_Line], dial: "Future[_Line]") -> None:
+    if dial.exception() is None:
+        idle.append(dial.result())
 
 
 def _arrived_meanwhile(sock: socket.socket) -> bytes:

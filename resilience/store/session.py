@@ -148,8 +148,8 @@ class Session:
             self._declared_at = monotonic()
 
     def close(self) -> None:
-        self._watcher.stop(timeout=1)
-        self._worker.stop(timeout=1)
+        for worker in self._worker, self._watcher, self._worker:  # Each may wake the other.
+            worker.stop(timeout=1)
         self._ticking = self._watching = False
         self.namespace.store.close()
 

@@ -97,7 +97,7 @@ def _from_client(client: Any, timeout: float) -> Servers:
     if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
         nodes = client.nodes_manager
         return Servers(
-            [(node.host, node.port) for node in nodes.startup_nodes.values()],
+            [(node.host, int(node.port)) for node in nodes.startup_nodes.values()],
             {**client.get_connection_kwargs(), "redis_connect_func": None},
             cluster=True,
             remap=nodes.address_remap,

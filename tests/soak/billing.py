@@ -15,7 +15,7 @@ COST = Decimal("0.001")
 
 
 class Billing:
-    """The fake provider's script. A prompt is the worker's name and the kind of call."""
+    """The fake provider's script. A prompt starts with the worker's name and the kind of call."""
 
     main_is_down = False
 
@@ -28,7 +28,7 @@ class Billing:
         self._lock = threading.Lock()
 
     def __call__(self, request):
-        worker, kind = request.body["messages"][0]["content"].split()
+        worker, kind, *_ = request.body["messages"][0]["content"].split()
         with self._lock:
             luck = self._chance.random()
             if luck < 0.02 or (self.main_is_down and request.model == "main"):

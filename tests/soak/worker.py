@@ -29,9 +29,10 @@ from resilience import (
     context,
 )
 from tests import loopback
-from tests.soak.billing import PRICES
+from tests.soak.billing import PRICES, TOKENS
 
 LEASE = 5
+FILLER = "word " * TOKENS["input_tokens"]
 THREADS, TASKS = 2, 2
 FAILURES = (ResilienceError, openai.APIError, anthropic.APIError)
 
@@ -68,7 +69,7 @@ class Worker:
                 self.estimates += 1
 
     def request(self, kind):
-        messages = [{"role": "user", "content": f"{self.name} {kind}"}]
+        messages = [{"role": "user", "content": f"{self.name} {kind} {FILLER}"}]
         return {"model": "main", "messages": messages, "max_tokens": 10}
 
     def calls(self, *kinds):
@@ -158,6 +159,8 @@ def work(name, store, cap, provider, progress, results):
     worker = Worker(name, store, cap, provider, progress)
     worker.run()
     gc.collect()
+    for thread in threading.enumerate()[1:]:
+        thread.join(12)  # A thread that all stacks share ends by itself once it is idle.
     results.send(
         {
             "outcomes": worker.outcomes,

@@ -62,6 +62,7 @@ class Proxy:
         self.hold_back = None
         """A request that contains this is kept in `held`, and not passed on."""
         self.held = []
+        self.before_reply = lambda: None
         self._target = ("127.0.0.1", port)
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self._sockets = [self._listener]
@@ -109,6 +110,7 @@ class Proxy:
         with contextlib.suppress(OSError):
             while (data := server.recv(1 << 20)) and not cut.is_set():
                 time.sleep(self.delay)
+                self.before_reply()
                 while self.dribble and data:
                     client.sendall(data[:1])
                     data = data[1:]

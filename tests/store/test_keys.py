@@ -25,6 +25,7 @@ def test_every_key_that_can_go_stale_expires(server, provider, stack_on):
         Budget(daily=99, unit="calls", on_store_error="allow"),
         alerts=[lambda alert: None],
         lease=0.2,
+        store_timeout=0.5,
         **DIMES,
     )
     client = stack.wrap(provider.openai())
@@ -33,7 +34,7 @@ def test_every_key_that_can_go_stale_expires(server, provider, stack_on):
     provider.always("c", Reply(status=401))
     with context(tenant="acme"):
         spender(stack)()
-        server.restart()
+        server.client().flushall()
         with stack.run("job", max_cost=1):
             for seed, model in enumerate("bcaaaaa"):
                 with contextlib.suppress(openai.APIError, RefusedError):

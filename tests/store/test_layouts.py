@@ -5,6 +5,7 @@ import re
 import subprocess
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -247,3 +248,29 @@ def test_resharding_under_traffic_loses_nothing(cluster, stack_on):
     assert (total.spent, total.held) == (sum(served) * DIME / 100, 0)
     assert sum(each.spent for each in tenants) == total.spent
     assert "store_restored" not in [alert.kind for alert in alerts]
+
+
+def test_a_cluster_fails_over_to_a_node_that_was_never_named(stack_on):
+    bus = free_port()
+    clustered = ("--cluster-enabled", "yes", "--repl-diskless-sync-delay", 0, "--cluster-port")
+    with RedisServer(*clustered, bus) as master, RedisServer(*clustered, free_port()) as replica:
+        first, second = (partial(s.client().execute_command, "CLUSTER") for s in (master, replica))
+        first("ADDSLOTSRANGE", 0, 16383)
+        second("MEET", "127.0.0.1", master.port, bus)
+        wait_until(lambda: second("SLOTS"))
+        second("REPLICATE", first("MYID"))
+        wait_until(lambda: b"cluster_state:ok" in first("INFO"))
+        wait_until(lambda: replica.client().info()["master_link_status"] == "up")
+        wait_until(lambda: master.client().set("k", 1) and len(first("SLOTS")[0]) == 4)
+        master.client().config_resetstat()
+        stack = stack_on(f"redis+cluster://127.0.0.1:{master.port}", BUDGET)
+        count_together([stack])
+        wait_until(lambda: "cmdstat_cluster|slots" in master.client().info("commandstats"))
+        time.sleep(0.1)
+
+        master.kill()
+        second("FAILOVER", "TAKEOVER")
+
+        wait_until(lambda: is_served(spender(stack)), timeout=5)
+        assert figures(stack) == (2 * DIME, 0, 0)
+        stack.close()

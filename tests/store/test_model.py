@@ -105,6 +105,8 @@ class Fleet(RuleBasedStateMachine):
         self.workers = [Worker(**options) for _ in range(2)]
         self.operator = Stack(Budget(hourly=LIMIT), history=False, **options)
         self.ledgers, self.leases, self.any_ended = defaultdict(Ledger), [], False
+        self.unseen = False
+        """The ledger's total was in a reply that was lost, so no worker could restore it."""
 
     @property
     def ledger(self):
@@ -127,7 +129,7 @@ class Fleet(RuleBasedStateMachine):
         worker, ledger = self.wake(index), self.ledger
         closed = all(each.state == "closed" for each in self.operator.breakers.status())
         fits = ledger.spent + ledger.held + ledger.unconfirmed + HOLD <= LIMIT
-        worker.loses_reply = loses_reply
+        worker.loses_reply, self.unseen = loses_reply, False
         admitted, outcome = self.loop.create_future(), self.loop.create_future()
         task = self.loop.create_task(worker.call(admitted, outcome))
         self.loop.run_until_complete(asyncio.wait([task, admitted], return_when="FIRST_COMPLETED"))
@@ -152,7 +154,7 @@ class Fleet(RuleBasedStateMachine):
         lease = self.leases[choice % len(self.leases)]
         worker, ledger = self.wake(lease.worker), lease.ledger
         self.leases.remove(lease)
-        worker.loses_reply = loses_reply
+        worker.loses_reply, self.unseen = loses_reply, self.unseen or loses_reply
         if how == "cancel":
             lease.task.cancel()
         elif how == "fail":
@@ -215,7 +217,7 @@ class Fleet(RuleBasedStateMachine):
                 lease.rest = Decimal(0)
                 lease.guess = lease.guess if unconfirmed_only else Decimal(0)
 
-    @precondition(lambda self: self.wipe and not self.any_ended)
+    @precondition(lambda self: self.wipe and not (self.any_ended or self.unseen))
     @rule()
     def lose_everything(self):
         self.wipe()

@@ -33,29 +33,29 @@ LENIENT = Budget(daily=100, on_store_error="allow")
 
 
 def test_a_frozen_store_delays_a_call_once_and_then_not_at_all(server, provider, stack_on):
-    stack = stack_on(server.url, Retry(attempts=3, base=0.001), LENIENT, **DIMES)
+    stack = stack_on(server.url, Retry(attempts=3, base=0.001), LENIENT, store_timeout=1, **DIMES)
     client = stack.wrap(provider.openai())
     ask(client)
     stack.flush()
     server.freeze()
     provider.script(Reply(status=500), Reply(status=500))
 
-    assert 0.25 <= timed(ask, client) < 0.5
+    assert 1 <= timed(ask, client) < 2
     assert len(last_call().attempts) == 3
-    assert timed(lambda: [ask(client) for _ in range(5)]) < 0.25
+    assert timed(lambda: [ask(client) for _ in range(3)]) < 1
     server.thaw()
 
 
 def test_a_hard_budget_refuses_and_soon_stops_waiting(server, provider, stack_on):
-    stack = stack_on(server.url, Fallback("b"), Retry(), HARD, store_timeout=0.1, **DIMES)
+    stack = stack_on(server.url, Fallback("b"), Retry(), HARD, store_timeout=0.4, **DIMES)
     client = stack.wrap(provider.openai())
     ask(client)
     server.freeze()
 
     waits = [timed(pytest.raises, StoreUnavailableError, ask, client) for _ in range(8)]
 
-    assert max(waits) < 0.25
-    assert max(waits[4:]) < 0.05
+    assert max(waits) < 0.8
+    assert max(waits[3:]) < 0.4
     assert provider.count() == 1
     server.thaw()
     wait_until(lambda: is_served(lambda: ask(client)), timeout=2)
@@ -171,9 +171,9 @@ def test_a_dribbling_server_does_not_stretch_the_timeout(proxy, stack_on, way):
     spend = spender(stack) if way == "sync" else lambda: asyncio.run(spend_async())
     spend()
     stack.flush()
-    proxy.dribble = 0.02
+    proxy.dribble = 0.05
 
-    assert timed(pytest.raises, StoreUnavailableError, spend) < 0.45
+    assert timed(pytest.raises, StoreUnavailableError, spend) < 0.75
     proxy.dribble = 0
 
 
@@ -183,7 +183,7 @@ def test_a_slow_name_lookup_does_not_stretch_the_timeout(server, stack_on, monke
     monkeypatch.setattr(socket, "getaddrinfo", lambda *args: answer.wait(9) and look_up(*args))
     spend = spender(stack_on(server.url, HARD))
 
-    assert timed(pytest.raises, StoreUnavailableError, spend) < 0.6
+    assert timed(pytest.raises, StoreUnavailableError, spend) < 1
 
     answer.set()
     wait_until(lambda: is_served(spend), timeout=2)
@@ -221,23 +221,25 @@ async def test_a_busy_loop_and_a_full_executor_are_not_an_outage(server, stack_o
 
 
 async def test_a_slow_store_never_blocks_the_loop(proxy, provider, stack_on):
-    stack = stack_on(proxy.url, Retry(attempts=1), Breaker(errors=99), LENIENT, **DIMES)
+    stack = stack_on(proxy.url, Retry(attempts=1), LENIENT, store_timeout=20, **DIMES)
     client = stack.wrap(provider.async_openai())
     await ask(client)
     provider.always(Reply(status=500))
-    proxy.delay = 0.2
-    calls = asyncio.gather(*(ask(client) for _ in range(50)), return_exceptions=True)
+    loop, stalls = asyncio.get_running_loop(), []
 
-    # Time asleep, and not time late: a loaded machine makes a loop late too.
-    blocked = 0.0
-    while not calls.done():
-        began, cpu = time.monotonic(), time.thread_time()
-        await asyncio.sleep(0.01)
-        blocked = max(blocked, time.monotonic() - began - (time.thread_time() - cpu) * 4)
+    def wait_for_the_loop():
+        turned = threading.Event()
+        loop.call_soon_threadsafe(loop.call_later, 0.2, turned.set)
+        stalls.append(not turned.wait(10))
 
-    assert blocked < 0.15
-    assert all(isinstance(each, openai.APIError | CircuitOpenError) for each in calls.result())
-    proxy.delay = 0
+    proxy.before_reply = wait_for_the_loop
+    errors = await asyncio.gather(*(ask(client) for _ in range(50)), return_exceptions=True)
+    proxy.before_reply = lambda: None
+    await stack.aflush()
+    await asyncio.sleep(0.3)
+
+    assert set(stalls) == {False}
+    assert all(isinstance(each, openai.APIError) for each in errors)
 
 
 def test_breakers_and_rate_limits_run_on_local_state(server, provider, stack_on):

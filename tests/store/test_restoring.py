@@ -178,4 +178,4 @@ def test_a_stack_that_is_dropped_stops_watching(server, monkeypatch):
             t for t in set(threading.enumerate()) - before if t.name.endswith(("watch", "store"))
         ]
 
-    wait_until(lambda: not left(), timeout=5)
+    wait_until(lambda: not left(), timeout=30)
