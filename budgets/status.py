@@ -41,6 +41,10 @@ class BudgetStatus:
     def exceeded(self) -> bool:
         return self.limit is not None and self.used >= self.limit
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.spent or self.held or self.unconfirmed)
+
     def _units(self, amount: Decimal) -> int:
         return to_units(self.unit, amount)
 

@@ -1,37 +1,21 @@
 """`stack.budgets`: sees and steers the fleet's budgets."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from heapq import nlargest
-from importlib.resources import files
-from math import inf
-from typing import Any, Protocol
+from typing import Protocol
 
 from budgets.budget import Budget
 from budgets.declared import Declared
-from budgets.labels import as_labels, parse_scope, scope_text
-from budgets.ledger import LEDGER_LUA, Unit, from_units, hand_set_name, to_units
+from budgets.labels import as_labels, show_scope
+from budgets.ledger import Unit, to_units
 from budgets.money import Amount
 from budgets.options import suggest
 from budgets.periods import PERIODS
+from budgets.reading import Reading, Scripts
+from budgets.setting import Setting, Whose
 from budgets.status import BudgetStatus, Forecast, forecast
 from budgets.threads import in_thread
-
-_LUA = LEDGER_LUA + files("budgets").joinpath("tracker.lua").read_text()
-_INDEXES = "0123456789abcdef"
-_PAGE = 200
-
-
-class Scripts(Protocol):
-    """Runs scripts in one namespace of a store."""
-
-    def execute(self, source: str, *args: str | int) -> Any: ...
-    def scan(self, source: str, *args: str | int) -> dict[str, str]: ...
-    def now(self) -> float: ...
-    def declared(self, gate: str) -> list[dict[str, Any]]: ...
-    def set_by_hand(self, table: str, name: str, value: str | None) -> bool: ...
-    def log_change(self, action: str, target: str, reason: str | None, by: str | None) -> None: ...
 
 
 class Source(Protocol):
@@ -55,9 +39,8 @@ class BudgetTracker:
     def status(self, period: str | None = None, **scope: object) -> list[BudgetStatus]:
         """The entries that have these labels; all of them, with none."""
         labels = as_labels(scope)
-        return self._read(
-            [each for each in self._declared(period) if each.is_about(labels)], labels
-        )
+        chosen = [each for each in self._declared(period) if each.is_about(labels)]
+        return Reading(self._source.namespace, labels).of(chosen)
 
     def remaining(self, period: str, **scope: object) -> Decimal | None:
         """What is left for a call with these labels. None is unlimited."""
@@ -74,7 +57,8 @@ class BudgetTracker:
 
     def overview(self, most: int = 10) -> list[BudgetStatus]:
         """Every budget with its `most` biggest spenders: quick, however many scopes there are."""
-        return self._read(self._declared(), {}, most=most)
+        declared = self._declared()
+        return Reading(self._source.namespace, {}, most=most).of(declared)
 
     def top(
         self, most: int = 10, *, period: str | None = None, per: str | None = None
@@ -83,7 +67,8 @@ class BudgetTracker:
         scoped = [each for each in self._declared(period) if each.ledger.per]
         chosen = {each.ledger: each for each in sorted(scoped, key=lambda each: each.hard)}
         wanted = [each for each in chosen.values() if per is None or per in each.ledger.per]
-        return self._read(wanted, {}, most=most)
+        entries = Reading(self._source.namespace, {}, most=most).of(wanted)
+        return [each for each in entries if not each.is_idle]
 
     def set(
         self,
@@ -97,12 +82,10 @@ class BudgetTracker:
         **scope: object,
     ) -> None:
         """Set a limit that wins over the code's, for one scope or, with `per`, for each."""
-        unit, name = self._setting(period, unit, per, scope, must_exist=True)
-        amount = getattr(Budget(**{period: limit}, unit=unit), period)  # type: ignore[arg-type]
-        if not isinstance(amount, Decimal):
-            raise ValueError("A limit set by hand is a number. Use unset() to remove one.")
-        self._source.namespace.set_by_hand("limits", name, str(to_units(unit, amount)))
-        self._source.namespace.log_change("budgets set", f"{name} to {amount}", reason, by)
+        setting = self._setting(period, unit, Whose.read(scope, per), must_exist=True)
+        amount, namespace = setting.checked(limit), self._source.namespace
+        namespace.set_by_hand("limits", setting.name, str(to_units(setting.unit, amount)))
+        namespace.log_change("budgets set", setting.words(amount), reason, by)
 
     def unset(
         self,
@@ -115,10 +98,10 @@ class BudgetTracker:
         **scope: object,
     ) -> bool:
         """Go back to the code's limit. False if none was set by hand."""
-        _, name = self._setting(period, unit, per, scope, must_exist=False)
-        was_set = self._source.namespace.set_by_hand("limits", name, None)
+        setting = self._setting(period, unit, Whose.read(scope, per), must_exist=False)
+        was_set = self._source.namespace.set_by_hand("limits", setting.name, None)
         if was_set:
-            self._source.namespace.log_change("budgets unset", name, reason, by)
+            self._source.namespace.log_change("budgets unset", setting.words(), reason, by)
         return was_set
 
     def reset(
@@ -135,10 +118,12 @@ class BudgetTracker:
         chosen = [each for each in self._declared(period) if each.is_about(labels)]
         if labels and not chosen:
             raise ValueError(f"No budget is kept by the labels {labels}, so none was reset.")
-        entries = self._read(chosen, labels, action="release" if unconfirmed_only else "reset")
-        what = f"{period or 'all periods'}:{scope_text(labels)}"
+        namespace = self._source.namespace
+        reading = Reading(namespace, labels, action="release" if unconfirmed_only else "reset")
+        entries = reading.of(chosen)
+        what = f"{period or 'all'} budgets for {show_scope(labels) or 'everyone'}"
         action = "budgets reset unconfirmed" if unconfirmed_only else "budgets reset"
-        self._source.namespace.log_change(action, what, reason, by)
+        namespace.log_change(action, what, reason, by)
         return entries
 
     astatus = in_thread(status)
@@ -169,122 +154,12 @@ class BudgetTracker:
         if not chosen:
             raise ValueError(f"No {period} budget applies to the labels {labels}.")
         unit = min((each.ledger.unit for each in chosen), key=lambda unit: unit != "usd")
-        return self._read([each for each in chosen if each.ledger.unit == unit], labels)
+        in_unit = [each for each in chosen if each.ledger.unit == unit]
+        return Reading(self._source.namespace, labels).of(in_unit)
 
     def _setting(
-        self,
-        period: str,
-        unit: Unit | None,
-        per: str | Sequence[str],
-        scope: Mapping[str, object],
-        *,
-        must_exist: bool,
-    ) -> tuple[Any, str]:
-        """The unit and name of a limit set by hand."""
-        labels, every = as_labels(scope), tuple(sorted([per] if isinstance(per, str) else per))
-        if labels and every:
-            raise ValueError("Give either labels, for one scope, or per=, for each: not both.")
-        self._declared(period)
+        self, period: str, unit: Unit | None, whose: Whose, *, must_exist: bool
+    ) -> Setting:
+        self._declared(period)  # It checks the period, and publishes this stack's budgets.
         declared = [*self._own, *map(Declared.read, self._source.namespace.declared("budget"))]
-        units = {
-            each.ledger.unit
-            for each in declared
-            if each.ledger.period == period
-            and unit in (None, each.ledger.unit)
-            and (
-                each.ledger.per == (every or tuple(sorted(labels)))
-                if each.ledger.per or every
-                else each.only == labels
-            )
-        }
-        if must_exist and declared and not units:
-            known = sorted({_describe(each) for each in declared})
-            raise ValueError(
-                "A limit set by hand replaces one in the code, and no worker declares such a "
-                f"budget. They declare: {'; '.join(known)}."
-            )
-        if len(units) > 1 and "usd" not in units:
-            raise ValueError(f"Say which unit: {' or '.join(sorted(units))}.")
-        chosen = unit or ("usd" if "usd" in units or not units else units.pop())
-        return chosen, hand_set_name(chosen, period, labels, every)
-
-    def _read(
-        self,
-        declared: Sequence[Declared],
-        labels: Mapping[str, str],
-        *,
-        action: str = "read",
-        most: int | None = None,
-    ) -> list[BudgetStatus]:
-        now = self._source.namespace.now()
-        entries: list[BudgetStatus] = []
-        for each in declared:
-            steered = each.hard or not any(o.hard and o.ledger == each.ledger for o in declared)
-            entries += self._entries(each, labels, now, action, most, steered)
-        return entries
-
-    def _entries(
-        self,
-        declared: Declared,
-        labels: Mapping[str, str],
-        now: float,
-        action: str,
-        most: int | None,
-        steered: bool,
-    ) -> Iterator[BudgetStatus]:
-        ledger, only = declared.ledger, declared.only
-        family, start, end = ledger.family(now)
-        bounds = [None if end == inf else datetime.fromtimestamp(t, UTC) for t in (start, end)]
-        named = labels.keys() >= {*ledger.per}
-        if named:
-            scopes = [scope_text({name: labels[name] for name in ledger.per})]
-        else:
-            wanted = {name: labels[name] for name in ledger.per if name in labels}.items()
-            listed = self._scopes(family, most)
-            scopes = [
-                scope for scope in listed if not wanted or wanted <= parse_scope(scope).items()
-            ]
-        for first in range(0, len(scopes), _PAGE):
-            page = scopes[first : first + _PAGE]
-            hand_set = ledger.hand_set if steered else "-"
-            rows = self._source.namespace.execute(_LUA, action, family, hand_set, *page)
-            for text, row in zip(page, rows, strict=True):
-                *amounts, applied, by_hand = row.split()
-                if applied == "?" and declared.override:
-                    continue
-                scope = only | parse_scope(text)
-                limit, hard = declared.terms({**labels, **scope} if named else None, applied)
-                spent, held, unconfirmed = (from_units(ledger.unit, n) for n in amounts)
-                yield BudgetStatus(
-                    period=ledger.period,
-                    scope=scope,
-                    unit=ledger.unit,
-                    enforcement="hard" if hard else "soft",
-                    limit=limit if by_hand == "?" else from_units(ledger.unit, by_hand),
-                    spent=spent,
-                    held=held,
-                    unconfirmed=unconfirmed,
-                    started_at=bounds[0],
-                    resets_at=bounds[1],
-                    set_by_hand=by_hand != "?",
-                )
-
-    def _scopes(self, family: str, most: int | None) -> list[str]:
-        """The scopes of a period, biggest spenders first."""
-        scripts = self._source.namespace
-        spent: dict[str, str] = {}
-        for index in _INDEXES:
-            if most is None or most > 1000:
-                spent |= scripts.scan(_LUA, "scan", family, index)
-            elif most > 0:
-                page = scripts.execute(_LUA, "list", family, index, 0, most - 1)
-                spent |= zip(page[::2], page[1::2], strict=True)
-        count = len(spent) if most is None else most
-        return nlargest(count, sorted(spent), key=lambda scope: float(spent[scope]))
-
-
-def _describe(declared: Declared) -> str:
-    ledger = declared.ledger
-    per = f" per {', '.join(ledger.per)}" if ledger.per else ""
-    only = f" for {ledger.only}" if declared.only else ""
-    return f"{ledger.period} {ledger.unit}{per}{only}"
+        return Setting.find(declared, period, unit, whose, must_exist=must_exist)

@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, overload
 from budgets.money import Amount
 from budgets.options import Duration, OptionError, seconds, suggest
 from budgets.price import Price
+from budgets.prices import Description
+from budgets.threads import in_thread
 from budgets.tracker import BudgetTracker
 from budgets.usage import Usage
 from resilience.clients import litellm, registry
 from resilience.clients.formats.openai_chat import CHAT
 from resilience.clients.litellm_access import route_for, split_access
 from resilience.clients.litellm_route import LitellmRoute
+from resilience.config.checks import Check, diagnose
 from resilience.core.call import Call, Layer
 from resilience.core.clock import Clock
 from resilience.core.events import Event
@@ -30,6 +33,7 @@ from resilience.engine.setup import Estimate, Settings, Setup
 from resilience.gates.audit import Change, changes
 from resilience.gates.breakers import Breakers
 from resilience.gates.limits import Limits
+from resilience.telemetry.alerts import Outcome
 from resilience.telemetry.own_events import EventBlock
 
 if TYPE_CHECKING:
@@ -214,8 +218,22 @@ class Stack:
         """The latest changes that were made by hand, newest first."""
         return changes(self._setup.namespace, _count(most, "most", 1))
 
-    async def aaudit(self, most: int = 100) -> list[Change]:
-        return await asyncio.to_thread(self.audit, most)
+    def doctor(self, *models: str) -> list[Check]:
+        """Check the store, and the prices of these models, the fallbacks and those in use."""
+        return list(diagnose(self._setup, models))
+
+    def test_alerts(self) -> list[Outcome]:
+        """Send a test alert to each destination, now."""
+        return alerts.test() if (alerts := self._setup.telemetry.alerts) else []
+
+    def price(self, model: str) -> Description | None:
+        """A model's rates and their source, or None if it has no price."""
+        return self._setup.prices.describe(model, self._setup.clock.time())
+
+    aaudit = in_thread(audit)
+    adoctor = in_thread(doctor)
+    atest_alerts = in_thread(test_alerts)
+    aprice = in_thread(price)
 
     def emit(self, kind: str, name: str = "", /, **data: Any) -> Event:
         """Add an event to the stream, stamped with the labels and the run around the caller."""

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from budgets.budget import Budget
 from resilience.config import files
 from resilience.config.problems import ConfigError
 from resilience.config.sections import (
+    DESTINATIONS,
+    EXAMPLES,
     LAYERS,
     SETTINGS,
     alert,
@@ -18,10 +21,12 @@ from resilience.config.sections import (
     price,
 )
 from resilience.config.values import Environment, as_table, typed
+from resilience.gates.rate_limit import RateLimit
 
 T = TypeVar("T")
 
 _KEYS = (*LAYERS, *SETTINGS, "prices", "alerts")
+_OPTIONS = {"budget": Budget.LIMITS, "rate_limit": RateLimit.LIMITS, "alerts": (*DESTINATIONS,)}
 _SQLITE = "sqlite:///"
 
 
@@ -101,10 +106,18 @@ class Config(Mapping[str, Any]):
             return []
         if switch is True or given in ("", None):
             given = {}
-        if key == "fallback" or not isinstance(given, list):
+        if key == "fallback":
             return [self._build(key, make, given)]
+        if key == "alerts" and isinstance(given, dict) and given.keys() == DESTINATIONS.keys():
+            given = [{kind: each} for kind, each in given.items()]
+        example = f"{key} = {{ {EXAMPLES[key]} }}"
+        several = isinstance(given, list)
         return [
-            self._build(f"{key} number {number}", make, each)
+            self._build(
+                f"{key} number {number}" if several else key,
+                lambda table: make(as_table(table, example)),
+                each,
+            )
             for number, each in enumerate(listed(given), 1)
         ]
 
@@ -128,4 +141,7 @@ class Config(Mapping[str, Any]):
 def _top_level(table: dict[str, Any]) -> dict[str, Any]:
     if "layers" in table:
         raise ValueError(f"give each layer as a key of its own: {', '.join(LAYERS)}.")
+    for key in table.keys() - {*_KEYS}:
+        if section := next((name for name in _OPTIONS if key in _OPTIONS[name]), None):
+            raise ValueError(f"{key!r} belongs inside `{section}`, not at the top level.")
     return check_keys(table, _KEYS)

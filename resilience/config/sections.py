@@ -1,5 +1,6 @@
 """Builds each section of a file with the classes that code uses, which check it."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 from typing import Any
@@ -34,12 +35,15 @@ def check_keys(table: dict[str, Any], known: Iterable[str], hint: str = "") -> d
 
 def _fallback(given: Any) -> Fallback:
     table = given if isinstance(given, dict) else {"models": given}
+    for key in table:
+        if re.search(r"[-/\d]", str(key)):
+            raise ValueError(f"put the fallbacks of one model, such as {key!r:.80}, in `chains`.")
     check_keys(table, ("models", "chains", "safety"))
     chains = dict(as_table(table.get("chains", {})))
     if "models" in table:
         chains["*"] = table["models"]
     targets = {model: [_target(each) for each in listed(chain)] for model, chain in chains.items()}
-    return Fallback(targets, safety=typed(table.get("safety", False)))
+    return Fallback(targets, safety=_switch(table.get("safety", False)))
 
 
 def _target(given: Any) -> Target:
@@ -62,6 +66,17 @@ LAYERS: dict[str, Callable[[Any], Any]] = {
 }
 """Outermost first, whatever their order in the file."""
 
+EXAMPLES = {
+    "timeout": 'total = "30s"',
+    "cache": 'ttl = "1h"',
+    "retry": "attempts = 3",
+    "breaker": "errors = 5",
+    "rate_limit": "rpm = 500",
+    "budget": "daily = 100",
+    "alerts": 'slack = "${SLACK_WEBHOOK_URL}"',
+}
+DESTINATIONS = {"slack": Slack, "webhook": Webhook}
+
 
 def price(given: Any) -> Price | str:
     if isinstance(given, str):
@@ -79,19 +94,26 @@ def checked_prices(prices: dict[str, Any]) -> dict[str, Any]:
 
 
 def alert(given: Any) -> Any:
-    kinds = {"slack": Slack, "webhook": Webhook}
     table = dict(as_table(given))
-    named = [kind for kind in kinds if kind in table]
+    named = [kind for kind in DESTINATIONS if kind in table]
     if len(named) != 1:
         raise ValueError('give each alert one of slack = "URL" and webhook = "URL".')
-    url = table.pop(named[0])
-    return kinds[named[0]](url, **options(table, ("duration_above", "timeout")))
+    where = table.pop(named[0])
+    table |= where if isinstance(where, dict) else {"url": where}
+    return DESTINATIONS[named[0]](**options(table, ("duration_above", "timeout")))
 
 
 def _history(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return False if typed(given) is False else _text(given)
-    return History(**options(given))
+    if isinstance(given, dict):
+        return History(**options(given))
+    switch = typed(given)
+    return (None if switch else False) if isinstance(switch, bool) else _text(given)
+
+
+def _switch(given: Any) -> bool:
+    if not isinstance(switch := typed(given), bool):
+        raise ValueError("expected true or false.")
+    return switch
 
 
 def _estimate(table: Any) -> Usage:
@@ -100,7 +122,7 @@ def _estimate(table: Any) -> Usage:
 
 def _text(value: Any) -> str:
     if type(value) not in (str, int) or value == "":
-        raise ValueError("expected text that is not empty.")
+        raise ValueError('expected text that is not empty, as in key = "value".')
     return str(value)
 
 
@@ -113,7 +135,7 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "store_timeout": lambda value: duration("store_timeout", value),
     "lease": lambda value: duration("lease", value),
     "allowance": typed,
-    "background": typed,
+    "background": _switch,
     "max_label_values": typed,
 }
 

@@ -9,7 +9,11 @@ from resilience.config.durations import parse_duration
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?")
 _URL = re.compile(r"\b[a-z][a-z0-9+]{1,20}://[^\s'\"]+")
-_WORDS = {"true": True, "false": False, "none": None, "unlimited": None}
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off"), False),
+    **dict.fromkeys(("none", "unlimited")),
+}
 _SHORTEST_SECRET = 6
 
 
@@ -24,7 +28,12 @@ class Environment:
             return {key: self.fill(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.fill(item) for item in value]
-        return _VARIABLE.sub(self._value_of, value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        # Taken as it stands, "$SECRET" would be a secret that anyone can guess.
+        if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", value):
+            raise ValueError("write a variable with braces, as in ${NAME}.")
+        return _VARIABLE.sub(self._value_of, value)
 
     def hide(self, message: str) -> str:
         for value in sorted(self._used, key=len, reverse=True):
@@ -33,7 +42,9 @@ class Environment:
             whole = re.escape(value) if len(value) >= _SHORTEST_SECRET else f"(?<='){start}(?=')"
             quoted = f"(?<=['\"]){start}[^'\" ]*" if len(value) >= _SHORTEST_SECRET else whole
             message = re.sub(f"{whole}|{quoted}", f"${{{self._used[value]}}}", message)
-        return _URL.sub(lambda url: url[0] if url[0].endswith(("/", "/,")) else "<a URL>", message)
+        return _URL.sub(
+            lambda url: url[0] if url[0].rstrip(",.")[-1] == "/" else "<a URL>", message
+        )
 
     def _value_of(self, found: re.Match[str]) -> str:
         if found[0] == "$${":
@@ -48,12 +59,19 @@ class Environment:
         return found["default"]
 
 
+def bare_number(text: str) -> str:
+    """An amount without its dollar sign or thousands separators. Other text stays as it is."""
+    amount = re.fullmatch(r"\$?([1-9]\d{0,2}(?:,\d{3}){1,9}(?:\.\d+)?|[\d.]+)", text)
+    return amount[1].replace(",", "") if amount else text
+
+
 def typed(value: Any) -> Any:
     """What text such as "5", "80%" or "false" means. The environment has only text to give."""
     if isinstance(value, list):
         return [typed(item) for item in value]
     if not isinstance(value, str):
         return value
+    value = bare_number(value)
     if re.fullmatch(r"-?\d{1,30}(_\d{3}){0,9}", value):
         return int(value)
     if number := re.fullmatch(r"(-?\d*\.?\d{1,30}(?:[eE][-+]?\d{1,2})?)( ?%)?", value[:80]):
@@ -69,6 +87,7 @@ def duration(name: str, value: Any) -> Any:
         raise ValueError(f"{name}: {error}") from None
 
 
+_OVERRIDES = "overrides.plan.pro.daily = 50: a label, its value and an option"
 _TEXT = (
     *("per", "only", "url", "secret", "events", "version", "ignore_labels"),
     *("redact_fields", "redact_patterns", "placeholder"),
@@ -83,8 +102,11 @@ def options(table: Any, durations: Collection[str] = ()) -> dict[str, Any]:
             raise ValueError(f"{name} has no value. Give it one, or leave it out.")
         if name == "overrides":
             read[name] = {
-                label: {key: options(each, durations) for key, each in as_table(by_value).items()}
-                for label, by_value in as_table(value).items()
+                label: {
+                    key: options(as_table(each, _OVERRIDES), durations)
+                    for key, each in as_table(by_value, _OVERRIDES).items()
+                }
+                for label, by_value in as_table(value, _OVERRIDES).items()
             }
         elif name in durations:
             read[name] = duration(name, value)
@@ -93,8 +115,9 @@ def options(table: Any, durations: Collection[str] = ()) -> dict[str, Any]:
     return read
 
 
-def as_table(value: Any) -> dict[str, Any]:
+def as_table(value: Any, example: str = "") -> dict[str, Any]:
     if not isinstance(value, dict):
         kind = {str: "text", list: "a list", type(None): "nothing"}.get(type(value), "one value")
-        raise ValueError(f"expected a table of keys and values, and found {kind}.")
+        advice = f" Write it as in {example}." if example else ""
+        raise ValueError(f"expected a table of keys and values, and found {kind}.{advice}")
     return value

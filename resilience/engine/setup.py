@@ -133,7 +133,7 @@ class Setup:
             self.session.flush()
         except StoreUnavailableError as error:
             log.warning("Spend is waiting for the store. %s", error)
-        self.telemetry.flush()
+        self.telemetry.finish()
 
     def close(self) -> None:
         self.flush()

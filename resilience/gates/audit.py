@@ -18,6 +18,6 @@ class Change:
 
 def changes(namespace: Namespace, most: int) -> list[Change]:
     return [
-        Change(**entry | {"time": datetime.fromtimestamp(entry["time"], UTC)})
+        Change(datetime.fromtimestamp(entry.pop("time"), UTC), **entry)
         for entry in namespace.changes(most)
     ]

@@ -10,6 +10,7 @@ from budgets.options import Duration, seconds
 from budgets.threads import in_thread
 from resilience.core.events import Notice
 from resilience.gates.plan import BREAKER_LUA
+from resilience.gates.refusals import show_duration
 from resilience.store.base import lua
 from resilience.store.notices import parse_notice
 from resilience.store.steering import Steering
@@ -68,10 +69,11 @@ class Breakers:
     ) -> None:
         """Refuse calls to a model on every endpoint, until closed or for the time given."""
         namespace, scope = self._store.namespace, _scope(model)
-        now = namespace.now()
-        ends = 0 if duration is None else round((now + seconds(duration, "duration")) * 1000)
+        length = 0 if duration is None else seconds(duration, "duration")
+        ends = round((namespace.now() + length) * 1000) if length else 0
         namespace.set_by_hand("opened", scope_text(scope), f"{ends} {json.dumps(reason)}")
-        namespace.log_change("breakers open", model, reason, by)
+        target = f"{model} for {show_duration(length)}" if length else model
+        namespace.log_change("breakers open", target, reason, by)
         self._announce("breaker_opened", scope, "closed", ends)
 
     def close(self, model: str, *, reason: str | None = None, by: str | None = None) -> None:
@@ -150,9 +152,10 @@ def _status(name: str, row: str, now: int) -> BreakerStatus | None:
         return BreakerStatus(model, endpoint, "open", state, until) if int(ends) > now else None
     scope = {label: value for label, value in parse_scope(scope_part).items() if label != "model"}
     scope |= parse_scope(only)
-    facts = {"calls": int(calls), "failures": int(failures)}
     if state == "closed":
-        return BreakerStatus(model, endpoint, "closed", scope=scope, **facts)  # type: ignore[arg-type]
+        return BreakerStatus(
+            model, endpoint, "closed", calls=int(calls), failures=int(failures), scope=scope
+        )
     waiting = state == "open" and int(ends) > now
     return BreakerStatus(
         model, endpoint, "open" if waiting else "half-open", "failures", until, scope=scope

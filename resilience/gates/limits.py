@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from budgets.labels import as_labels, label_name, parse_scope, scope_text, unescape
+from budgets.labels import as_labels, parse_scope, scope_text, unescape
 from budgets.options import suggest
+from budgets.setting import Whose
 from budgets.threads import in_thread
 from resilience.gates.plan import BREAKER_LUA
 from resilience.gates.rate_limit import RateLimit
@@ -14,7 +15,6 @@ from resilience.store.steering import Steering
 
 _LUA = BREAKER_LUA + lua("resilience.gates", "rate_limit") + lua("resilience.gates", "limits")
 _PAGE = 100
-_EACH = "*"
 
 Declaration = Mapping[str, Any]
 
@@ -53,7 +53,8 @@ class Limits:
         for each in declared:
             per, only = each["per"], each["only"]
             counters = [pair for pair in live if pair[0].startswith(f"{each['id']}:")]
-            idle = [_every(per), *(text for text in by_hand if [*parse_scope(text)] == per)]
+            every = _scope(Whose({}, tuple(per)))
+            idle = [every, *(text for text in by_hand if [*parse_scope(text)] == per)]
             if labels.keys() >= {*per}:
                 idle = [scope_text({name: labels[name] for name in per})]
             busy = {text for _, text in counters}
@@ -85,9 +86,10 @@ class Limits:
         values = {name: getattr(checked, name) for name in limits}
         if not all(type(value) is int for value in values.values()):
             raise ValueError("A limit set by hand is a whole number. Use unset() to remove one.")
-        text = self._scope(per, given, must_exist=True)
+        whose = self._whose(Whose.read(given, per), must_exist=True)
+        text = _scope(whose)
         self._write(text, self._set_by_hand(text) | values)
-        self._store.namespace.log_change("limits set", f"{text} to {_text(values)}", reason, by)
+        self._store.namespace.log_change("limits set", f"{_text(values)} for {whose}", reason, by)
         return parse_scope(text)
 
     def unset(
@@ -101,12 +103,13 @@ class Limits:
         """Go back to the code's limits: those named, or all. False if none was set by hand."""
         for name in {*names} - {*RateLimit.LIMITS}:
             raise ValueError(f"{name!r} is not a rate limit. {suggest(name, [*RateLimit.LIMITS])}")
-        text = self._scope(per, scope, must_exist=False)
+        whose = self._whose(Whose.read(scope, per), must_exist=False)
+        text = _scope(whose)
         before = self._set_by_hand(text)
         removed = [name for name in before if name in names or not names]
         if removed:
             self._write(text, {name: n for name, n in before.items() if name not in removed})
-            target = f"{text} {' '.join(removed)}"
+            target = f"{', '.join(removed)} for {whose}"
             self._store.namespace.log_change("limits unset", target, reason, by)
         return bool(removed)
 
@@ -118,31 +121,24 @@ class Limits:
         self._store.sync()
         return self._store.namespace.declared("rate_limit")
 
-    def _scope(
-        self, per: str | Sequence[str], scope: Mapping[str, object], *, must_exist: bool
-    ) -> str:
-        """The scope of a setting, as the script looks it up."""
-        labels = as_labels(scope)
-        every = sorted({label_name(name) for name in ([per] if isinstance(per, str) else per)})
-        if labels and every:
-            raise ValueError("Give either labels, for one scope, or per=, for each: not both.")
-        declared = self._declared()
-        kinds = {
-            _every(each["per"]) if each["per"] else scope_text(each["only"]) for each in declared
-        }
-        if labels:
-            text = scope_text(labels)
-        elif every or len(kinds) != 1:
-            text = _every(every or ([] if _every([]) in kinds else ["model"]))
-        else:
-            (text,) = kinds
-        if must_exist and kinds and not kinds & {text, _every(sorted(labels)) if labels else text}:
-            known = "; ".join(sorted("for all calls" if k == _every([]) else k for k in kinds))
+    def _whose(self, given: Whose, *, must_exist: bool) -> Whose:
+        """Those whom a setting is for, once it is known which limits the workers have."""
+        kinds = [
+            Whose({}, tuple(each["per"])) if each["per"] else Whose(each["only"], ())
+            for each in self._declared()
+        ]
+        if not any(given):
+            if len({*map(_scope, kinds)}) == 1:
+                return kinds[0]
+            given = given if given in kinds else Whose({}, ("model",))
+        each = Whose({}, tuple(sorted(given.labels))) if given.labels else given
+        if must_exist and kinds and given not in kinds and each not in kinds:
+            known = "; ".join(sorted({*map(str, kinds)}))
             raise ValueError(
                 "A limit set by hand replaces one in the code, and no worker declares a rate "
-                f"limit for {text}. They declare: {known}."
+                f"limit for {given}. They declare one for: {known}."
             )
-        return text
+        return given
 
     def _set_by_hand(self, scope: str) -> dict[str, Any]:
         source = "return call('HGET', prefix .. 'limits', ARGV[2])"
@@ -184,8 +180,9 @@ def _entries(
     return entries
 
 
-def _every(labels: Sequence[str]) -> str:
-    return ",".join(f"{name}={_EACH}" for name in labels) or scope_text({})
+def _scope(whose: Whose) -> str:
+    """As the script looks it up."""
+    return ",".join(f"{name}=*" for name in whose.per) or scope_text(whose.labels)
 
 
 def _text(limits: Mapping[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 from budgets.labels import show_scope
@@ -42,6 +42,17 @@ def parse_refusal(verdict: str) -> Refusal:
     return Refusal(int(line), reason, seconds, sooner == "1", [int(each) for each in figures])
 
 
+def show_duration(seconds: float) -> str:
+    """Such as "0.3s", "8m 20s" or "5h 31m"."""
+    if seconds < 60:
+        return f"{ceil(round(seconds * 10, 3)) / 10:g}s"
+    minutes, rest = divmod(ceil(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24}d {hours % 24}h"
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {rest:02}s"
+
+
 def explain(
     refusal: Refusal, plan: Plan, labels: Mapping[str, str], namespace: str, now: float
 ) -> RefusedError:
@@ -76,7 +87,7 @@ def explain(
         error = RateLimitExceededError if reason == "retry_after" else CircuitOpenError
         wait, why = refusal.figures[0] / 1000 or inf, _PAUSES[reason]
         facts = {"limit": line.gate.errors if line.gate else None}
-    advice = "Waiting will not help." if wait == inf else f"Try again in {wait:,.1f} s."
+    advice = "Waiting will not help." if wait == inf else f"Try again in {show_duration(wait)}."
     return error(
         f"A call to {model} was refused in namespace {namespace!r}: {why}. {advice}",
         scope=scope,

@@ -101,13 +101,16 @@ def _globals_first(args: Sequence[str]) -> list[str]:
     """After the subcommand, `--namespace prod` would otherwise be read as a label."""
     first: list[str] = []
     rest: list[str] = []
+    last: list[str] = []
     words = iter(args)
     for word in words:
         if word.partition("=")[0] in ("--store", "--namespace", "--config", "--history"):
             first += [word] if "=" in word else [word, *islice(words, 1)]
+        elif word == "--json" and not rest:
+            last = [word]
         else:
             rest += [word, *words] if word == "--" else [word]
-    return first + rest
+    return first + rest + last
 
 
 def _code(error: Exception) -> Code:

@@ -10,6 +10,7 @@ from typing import Any
 import typer
 
 from budgets import Budget, BudgetTracker
+from resilience.config.checks import is_missing
 from resilience.config.reader import read_config
 from resilience.ops.output import note
 from resilience.stack import Stack
@@ -17,7 +18,6 @@ from resilience.store.namespace import Namespace
 
 # An operator may be much further from the store than the workers are.
 _STORE_TIMEOUT = 3
-_SQLITE = "sqlite:///"
 
 
 @dataclass(kw_only=True, repr=False)
@@ -46,7 +46,7 @@ class Invocation:
     @cached_property
     def stack(self) -> Stack:
         """A stack with no layers, so that it shows the workers' limits and publishes none."""
-        return self._open(self.option("store"))
+        return self.open()
 
     @property
     def reader(self) -> Stack:
@@ -71,8 +71,7 @@ class Invocation:
 
     @property
     def store_is_missing(self) -> bool:
-        name = self.target.store.name
-        return name.startswith(_SQLITE) and not Path(name.removeprefix(_SQLITE)).exists()
+        return is_missing(self.target)
 
     def declared(self, gate: str) -> list[dict[str, Any]]:
         return self.reader._setup.namespace.declared(gate)
@@ -89,11 +88,12 @@ class Invocation:
 
     @cached_property
     def _stand_in(self) -> Stack:
-        return self._open("memory://")
+        return self.open(store="memory://")
 
-    def _open(self, store: str | None) -> Stack:
-        namespace = self.option("namespace")
-        return Stack(store=store, namespace=namespace, history=False, store_timeout=_STORE_TIMEOUT)
+    def open(self, **options: Any) -> Stack:
+        """A new stack with no layers, and these options."""
+        options |= {name: self.option(name) for name in {"store", "namespace"} - options.keys()}
+        return Stack(**options, history=False, store_timeout=_STORE_TIMEOUT)
 
 
 def invocation(ctx: typer.Context) -> Invocation:

@@ -161,6 +161,22 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     Table(headings, rows).print()
 
 
+def print_page(parts: Iterable[Styled | Table], clear: bool = False) -> None:
+    """Lines and tables, all at once so that a screen does not flicker. A pipe needs no rich."""
+    if not sys.stdout.isatty():
+        for part in parts:
+            if isinstance(part, Table):
+                part.print()
+            else:
+                say(part.text)
+        return
+    with console() as screen:
+        if clear:
+            screen.clear()
+        for part in parts:
+            screen.print(part if isinstance(part, Table) else text(part))
+
+
 def confirm(question: str, yes: bool) -> None:
     """Go on only if `--yes` was given or the user agrees."""
     if yes:

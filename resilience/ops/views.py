@@ -10,6 +10,7 @@ from budgets.money import show
 from budgets.periods import PERIODS
 from resilience.gates.breakers import BreakerStatus
 from resilience.gates.limits import LimitStatus
+from resilience.gates.refusals import show_duration
 from resilience.ops.output import Styled, Table, json_ready
 
 _STATE_COLOURS = {"closed": "green", "half-open": "yellow", "open": "red"}
@@ -34,13 +35,7 @@ def time_until(moment: datetime | None) -> str | None:
     """Such as "3h 05m", which needs no time zone."""
     if moment is None:
         return None
-    seconds = max(round((moment - datetime.now(UTC)).total_seconds()), 0)
-    minutes, hours = seconds // 60, seconds // 3600
-    if hours >= 24:
-        return f"{hours // 24}d {hours % 24}h"
-    if hours:
-        return f"{hours}h {minutes % 60:02}m"
-    return f"{minutes}m {seconds % 60:02}s" if minutes else f"{seconds}s"
+    return show_duration(max(round((moment - datetime.now(UTC)).total_seconds()), 0))
 
 
 def breaker_table(entries: Sequence[BreakerStatus]) -> Table:
@@ -59,7 +54,9 @@ def breaker_table(entries: Sequence[BreakerStatus]) -> Table:
 
 
 def budget_table(entries: Sequence[BudgetStatus]) -> Table:
-    entries = sorted(entries, key=lambda e: (bool(e.scope), PERIODS.index(e.period)))
+    entries = sorted(
+        entries, key=lambda e: (bool(e.scope), e.unit != "usd", PERIODS.index(e.period))
+    )
     columns: dict[str, list[Any]] = {
         "Budget": [budget_name(e.period, e.unit, e.enforcement) for e in entries],
         "For": [scope_words(each.scope) for each in entries],

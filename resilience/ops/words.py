@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 import typer
 
 from budgets.labels import as_labels
-from budgets.options import suggest
+from resilience.config.values import bare_number
 
 FREE_WORDS = {"ignore_unknown_options": True}
 """The `context_settings` under which any `--label value` reaches `Words`."""
@@ -27,6 +28,9 @@ Per = Annotated[
 ]
 
 _OPTIONS = ("reason", "by", "per", "unit", "unconfirmed_only")
+_FILLERS = ("scope", "label", "period", "limit", "amount")
+"""Options whose values say by themselves what they are."""
+_is_amount = re.compile(r"[-$]?[\d.]").match
 
 
 @dataclass
@@ -36,23 +40,28 @@ class Words:
     labels: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, given: Sequence[str] | None, limits: Collection[str] = ()) -> "Words":
+    def read(cls, given: Sequence[str] | None, limits: Collection[str]) -> "Words":
         words, rest = cls(), list(given or ())
+        loose: list[str] = []  # amounts that do not follow their limit's name
         while rest:
             word = rest.pop(0)
             name, has_value, value = word.removeprefix("--").partition("=")
             is_option = word.startswith("--")
             if (limit := name.replace("-", "_").lower()) in limits:
-                follows = not has_value and rest and re.match(r"[-$]?[\d.]", rest[0])
+                follows = not has_value and rest and _is_amount(rest[0])
                 _add(words.limits, limit, rest.pop(0) if follows else value or None)
-            elif is_option and name in ("scope", "label", "period") and (has_value or rest):
+            elif is_option and name in _FILLERS and (has_value or rest):
                 rest[:0] = [value] if has_value else []
-            elif is_option and name == "limit" and words.limits and (has_value or rest):
-                words.limits[[*words.limits][-1]] = value if has_value else rest.pop(0)
             elif has_value or (is_option and rest and not rest[0].startswith("--")):
                 _add(words.labels, name, value if has_value else rest.pop(0))
+            elif _is_amount(word):
+                loose.append(word)
             else:
                 raise ValueError(_not_understood(word, limits))
+        if loose:
+            if len(loose) > 1 or [*words.limits.values()] != [None]:
+                raise ValueError(f"Say which limit {loose[-1]} is for: {', '.join(limits)}.")
+            words.limits = dict.fromkeys(words.limits, loose[0])
         for name, value in words.labels.items():
             if name in _OPTIONS:
                 raise ValueError(f"{name} is not a label. If this command has it, it is --{name}.")
@@ -65,9 +74,7 @@ class Words:
         """Each limit's amount, without a dollar sign or thousands separators."""
         if not self.limits or None in self.limits.values():
             raise ValueError(f"Give a limit and its amount, as in `resilience {example}`.")
-        amounts = {name: str(text).removeprefix("$") for name, text in self.limits.items()}
-        grouped = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?").fullmatch
-        return {name: n.replace(",", "") if grouped(n) else n for name, n in amounts.items()}
+        return {name: bare_number(str(text)) for name, text in self.limits.items()}
 
     def only_name(self) -> str | None:
         """The one period that was named, if any."""
@@ -94,5 +101,11 @@ def _add(table: dict[str, Any], name: str, value: str | None) -> None:
 def _not_understood(word: str, limits: Collection[str]) -> str:
     if word.startswith("-"):
         return f"There is no option {word!r}. See --help."
-    advice = f" {suggest(word, list(limits))}" if limits else ""
-    return f"{word!r} is not understood.{advice} Write a label as name=value, such as tenant=acme."
+    if word.lower() in ("unlimited", "none", "inf"):
+        return "A limit set by hand is a number. To go back to the code's limit, use `unset`."
+    if close := get_close_matches(word, limits, n=1):
+        return f"{word!r} is not understood. Did you mean {close[0]!r}?"
+    return (
+        f"{word!r} is not understood. Write a label as name=value, such as tenant=acme, and a "
+        f"limit as one of {', '.join(limits)}."
+    )

@@ -132,6 +132,20 @@ class Telemetry:
             self._count_drops()
 
     def flush(self) -> None:
+        """What a call waits for, where the process may be frozen or killed once it returns."""
+        self.drain()
+        began = monotonic()
+        marks = [lane.mark() for lane in self._lanes]
+        if self.writer is not None:
+            _guarded("history", self.writer.flush)
+        for lane, mark in zip(self._lanes, marks, strict=True):
+            with lane.leeway.until(began) as deadline:
+                lane.wait_for(mark, deadline, deadline - began)
+        if self.alerts is not None:
+            self.alerts.wait_briefly(began)
+
+    def finish(self) -> None:
+        """What `stack.flush()` and an exit wait for."""
         self.drain()
         deadline = monotonic() + SINK_PATIENCE
         marks = [lane.mark() for lane in self._lanes]

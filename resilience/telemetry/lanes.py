@@ -15,6 +15,7 @@ from budgets.options import OptionError
 from resilience.core.events import Event
 from resilience.core.process import Worker, renew_after_fork
 from resilience.core.records import CallRecord, Span
+from resilience.telemetry.leeway import Leeway
 from resilience.telemetry.metrics.tally import Tally
 
 log = logging.getLogger("resilience")
@@ -62,6 +63,7 @@ class Lane:
         # Each count has one writer, so they need no lock.
         self._offered = self._taken = self._flushed = 0
         self._busy_since = inf
+        self.leeway = Leeway()
         self._delivering = threading.Lock()
         self._thread: threading.Thread | None = None
 

@@ -190,7 +190,15 @@ MISTAKES = [
     ("toml", "#" * 4_000_001, "larger"),
     ("yaml", "budget:\n  daily: 1\n  daily: 2", "line 3 gives 'daily' again"),
     ("yaml", "budget:\n  daily:\n", "daily has no value"),
-    ("yaml", "budget:\n  daily: 1,000\n", "must be a number"),
+    ("yaml", "budget:\n  daily: 1,5\n", "must be a number"),
+    ("yaml", "budget:\ndaily: 5", "'daily' belongs inside `budget`"),
+    ("yaml", "timeout: 30", 'as in timeout = { total = "30s" }'),
+    ("yaml", "budget: {daily: 1, overrides: {pro: {daily: 5}}}", "overrides.plan.pro.daily"),
+    ("yaml", "fallback: {gpt-4o: gpt-4o-mini}", "in `chains`"),
+    ("yaml", "background: never", "in background: expected true or false"),
+    ("yaml", "namespace: $STAGE", "with braces"),
+    ("yaml", "alerts: {webhook: 'http://127.0.0.1/', secret: $SECRET}", "with braces"),
+    ("yaml", "store: localhost", "memory://"),
     ("yaml", "budget: 100", "expected a table"),
     ("yaml", "retry:\n  on: x", "on takes exception classes"),
     ("yaml", "- budget", "keys with values"),
@@ -251,3 +259,23 @@ def test_a_missing_file_and_no_file(tmp_path):
 def test_the_parts_of_a_duration_add_up(hours, minutes, millis, gap):
     text = gap.join((f"{hours}h", f"{minutes}m", f"{millis}ms"))
     assert parse_duration(text) == pytest.approx(hours * 3600 + minutes * 60 + millis / 1000)
+
+
+def test_switches_amounts_and_destinations_as_people_type_them(write):
+    text = """
+store: memory://
+history: on
+background: no
+cache: off
+retry: yes
+budget: {daily: $100, monthly: "2,500.50"}
+alerts:
+  slack: {url: "http://127.0.0.1/a", events: [breaker_opened]}
+  webhook: http://127.0.0.1/b
+"""
+    config = read_config(write("yaml", text))
+    assert config["layers"] == [Retry(), Budget(daily=100, monthly=Decimal("2500.5"))]
+    assert (config["background"], config["history"]) == (False, None)
+    slack, webhook = config["alerts"]
+    assert slack == Slack("http://127.0.0.1/a", events=["breaker_opened"])
+    assert type(webhook).__name__ == "Webhook"

@@ -51,6 +51,9 @@ def test_gauge_command_and_enforcement_agree_after_a_restart(run, make_stack, as
         "--daily 3 --scope tenant=acme",
         "--tenant=acme daily=3 --unit usd",
         "--period daily --limit 3 tenant=acme",
+        "3 --period daily tenant=acme",
+        "daily tenant=acme 3",
+        "--amount 3 --period daily --tenant acme",
         "daily 3 --per tenant",
     ],
 )
@@ -69,7 +72,11 @@ def test_a_limit_set_by_hand_binds_from_the_next_call(run, app, ask, words):
     [
         ("daily -7", "zero or more"),
         ("daily 1,5", "must be a number"),
-        ("daily 5 monthly=nan", "finite"),
+        ("daily=nan", "finite"),
+        ("daily 5 monthly 50", "no worker declares a monthly budget"),
+        ("daily 5 tenant=*", "--per tenant"),
+        ("daily unlimited", "use `unset`"),
+        ("5 tenant=acme", "Say which limit"),
         ("daily", "Give a limit and its amount"),
         ("dayly 5", "Did you mean 'daily'"),
         ("daily 5 acme", "name=value"),
@@ -122,3 +129,63 @@ def test_a_tenants_name_stays_text(run, app, ask):
     ask(app, tenant="[red]x[/] :fire: \x1b[2J\n")
     for command in (["budgets", "status"], ["budgets", "top"], ["status"]):
         assert r"[red]x[/] :fire: \x1b[2J\n" in run(*command).out
+
+
+def test_a_limit_set_by_hand_is_listed_with_no_spend_but_is_no_spender(run, app):
+    run("budgets", "set", "daily", "9", "--per", "tenant")
+    result = run("budgets", "set", "daily", "0", "tenant=acmee")
+    assert "Nothing is spent for tenant=acmee" in result.err
+    assert figures(run("budgets", "status", "--json"), "scope", "limit")[1:] == [
+        ({"tenant": "acme"}, "9"),
+        ({"tenant": "globex"}, "9"),
+        ({"tenant": "acmee"}, "0"),
+    ]
+    assert "tenant=acmee" in run("budgets", "status").out
+    assert "tenant=acmee" not in run("budgets", "top").out
+    assert len(app.budgets.overview(2)) == 3
+
+
+def test_only_a_scope_with_no_spend_is_queried(run, app):
+    assert run("budgets", "set", "daily", "3", "tenant=acme").err == ""
+    assert "spelt right" in run("budgets", "reset", "tenant=acmee", "--yes").err
+    assert run("budgets", "reset", "tenant=acme", "--yes").err == ""
+
+
+def test_a_tenant_named_star_is_one_tenant(run, app, ask):
+    ask(app, tenant="*")
+    assert run("budgets", "set", "daily", "7", "tenant=*").code == 0
+    assert [each.scope for each in app.budgets.status() if each.set_by_hand] == [{"tenant": "*"}]
+
+
+def test_top_takes_bare_words_and_json_may_come_first(run, app):
+    assert figures(run("--json", "budgets", "top", "1", "tenant"), "spent") == [("2",)]
+
+
+def test_the_audit_log_is_in_plain_words(run, app):
+    for words in (
+        "budgets set daily 1,500.50",
+        "budgets set daily 5 --per tenant",
+        "budgets unset daily --per tenant",
+        "budgets reset tenant=acme --yes",
+        "limits set rpm 10 model=gpt-4o",
+        "limits unset gpt-4o rpm",
+        "breakers open gpt-4o --for 90m",
+    ):
+        assert run(*words.split()).code == 0
+    assert [change.target for change in reversed(app.audit())] == [
+        "daily limit for all calls to $1,500.50",
+        "daily limit for each tenant to $5",
+        "daily limit for each tenant",
+        "all budgets for tenant='acme'",
+        "rpm=10 for model='gpt-4o'",
+        "rpm for model='gpt-4o'",
+        "gpt-4o for 1h 30m",
+    ]
+
+
+def test_a_refusal_gives_a_long_wait_in_hours(make_local_stack, dollar_calls, ask, clock):
+    stack = make_local_stack(Budget(daily=1), clock=clock, **dollar_calls)
+    ask(stack)
+    clock.advance(29 * 60)
+    with pytest.raises(BudgetExceededError, match=r"Try again in 11h 31m\."):
+        ask(stack)

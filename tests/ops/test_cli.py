@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from resilience import Breaker, Budget, RateLimit
+from resilience import Breaker, Budget, Fallback, Price, RateLimit, Webhook
 from resilience.ops.cli import COMMANDS
 from resilience.testing import Reply
 from tests.command import resilience
@@ -53,6 +53,7 @@ def test_a_report_loads_no_heavy_library(embedded_store):
     loaded = {line.split("|")[-1].strip() for line in lines}
     assert "typer" in loaded
     assert not loaded & {"litellm", "openai", "sqlalchemy", "starlette", "genai_prices", "yaml"}
+    assert "rich" not in loaded
 
 
 @pytest.mark.parametrize("words", READS)
@@ -163,6 +164,31 @@ def test_doctor_checks_the_config_and_prices(run, app, config):
     assert (unpriced.code, "my-model has no known price" in unpriced.out) == (1, True)
     broken = run("--config", config("[budget]\ndialy = 1"), "doctor")
     assert (broken.code, "Did you mean 'daily'?" in broken.out) == (1, True)
+
+
+def test_doctor_publishes_none_of_the_files_limits(run, app, config):
+    assert run("--config", config("[budget]\ndaily = 1"), "doctor").code == 0
+    assert run("budgets", "status", "--json").json[0]["limit"] == "100"
+
+
+async def test_python_checks_what_the_command_does(run, make_stack):
+    seen = []
+    stack = make_stack(
+        Fallback("mine"),
+        RateLimit(rpm=500),
+        prices={"mine": Price(input=1, output=2)},
+        alerts=[seen.append, Webhook(f"http://127.0.0.1:{free_port()}")],
+    )
+    assert [each.delivered for each in await stack.atest_alerts()] == [True, False]
+    assert [alert.kind for alert in seen] == ["test"]
+    assert (await stack.aprice("mine")).rates == {"standard": {"input": 1, "output": 2}}
+    assert stack.price("no-such-model") is None
+
+    await stack.limits.astatus()  # It publishes the limits of a worker that has had no traffic.
+    assert run("limits", "status", "--json").json[0]["limit"] == 500
+    found = await stack.adoctor("no-such-model")
+    assert [each.result for each in found if each.name == "price"] == ["failed", "ok"]
+    assert (found[0].name, found[0].result) == ("store", "ok")
 
 
 def test_the_demo_tells_its_story_and_leaves_nothing(tmp_path):

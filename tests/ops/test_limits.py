@@ -26,3 +26,19 @@ def test_mistakes(run, make_stack, ask, words):
     ask(stack)
     assert run("limits", "set", *words.split()).code == 2
     assert stack.audit() == []
+
+
+def test_a_star_is_each_model_as_status_shows_it(run, make_stack, ask):
+    stack = make_stack(RateLimit(rpm=100, max_wait=0))
+    ask(stack)
+    assert run("limits", "set", "rpm", "1", "model=*").err == ""
+    with pytest.raises(RateLimitExceededError):
+        ask(stack)
+    assert run("limits", "unset", "model=*").code == 0
+    assert ask(stack).status == "success"
+
+
+def test_a_model_with_no_traffic_is_queried(run, make_stack, ask):
+    ask(make_stack(RateLimit(rpm=100)))
+    assert run("limits", "set", "gpt-4o", "rpm", "5").err == ""
+    assert "spelt right" in run("limits", "set", "gpt4o", "rpm", "5").err

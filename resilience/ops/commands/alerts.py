@@ -4,7 +4,6 @@ import typer
 
 from resilience.ops.invocation import invocation
 from resilience.ops.output import Code, CommandError, Json, print_json, say
-from resilience.telemetry.alerts import Alerts
 
 app = typer.Typer(name="alerts", help="Check that alerts arrive.", no_args_is_help=True)
 
@@ -18,7 +17,7 @@ def send_test(ctx: typer.Context, as_json: Json = False) -> None:
         raise CommandError(
             "There is no alert to test. Give --config a file that has [[alerts]].", Code.USAGE
         )
-    outcomes = Alerts(given.target, destinations).test()
+    outcomes = given.open(store="memory://", alerts=destinations).test_alerts()
     if as_json:
         print_json([each._asdict() for each in outcomes])
     for each in () if as_json else outcomes:

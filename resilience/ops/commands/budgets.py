@@ -1,12 +1,15 @@
 """`resilience budgets`."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
-from budgets import Budget, BudgetStatus, Forecast
+from budgets import BudgetStatus, Forecast
+from budgets.declared import Declared
+from budgets.ledger import Unit as LedgerUnit
 from budgets.periods import PERIODS
+from budgets.setting import Setting, Whose, describe
 from resilience.ops.invocation import Invocation, invocation
 from resilience.ops.output import (
     CommandError,
@@ -53,7 +56,7 @@ def status(
     given, words = invocation(ctx), Words.read(labels, PERIODS)
     period = words.only_name()
     if words.labels or everything or as_json:
-        entries = given.budgets.status(**words.labels)
+        entries = given.budgets.status(period, **words.labels)
     else:
         entries = given.budgets.overview(_SHOWN)
         if len(given.budgets.overview(_SHOWN + 1)) > len(entries):
@@ -64,7 +67,7 @@ def status(
 @app.command(context_settings=FREE_WORDS)
 def top(
     ctx: typer.Context,
-    period: Annotated[list[str] | None, _words("[PERIOD]")] = None,
+    which: Annotated[list[str] | None, _words("[PERIOD] [LABEL] [N]")] = None,
     per: Annotated[
         str | None, typer.Option("--per", "--by", metavar="LABEL", help="Such as tenant.")
     ] = None,
@@ -74,7 +77,16 @@ def top(
     as_json: Json = False,
 ) -> None:
     """Show the biggest spenders of each budget that is kept per label."""
-    given, words = invocation(ctx), Words.read(period, PERIODS)
+    given, rest = invocation(ctx), []
+    labels = {name for each in _declared(given) for name in each.ledger.per}
+    for word in which or ():
+        if word.isdecimal():
+            most = int(word)
+        elif word in labels:
+            per = word
+        else:
+            rest.append(word)
+    words = Words.read(rest, PERIODS)
     if words.labels:
         raise ValueError("`top` takes no labels. For one scope, use `budgets status`.")
     _report(given, given.budgets.top(most, period=words.only_name(), per=per), words, as_json)
@@ -84,8 +96,7 @@ def top(
 def forecast(ctx: typer.Context, labels: Labels = None, as_json: Json = False) -> None:
     """Show where spending is heading, at its average rate so far."""
     given, words = invocation(ctx), Words.read(labels, PERIODS)
-    period = words.only_name()
-    entries = [e for e in given.budgets.forecast(**words.labels) if period in (None, e.period)]
+    entries = given.budgets.forecast(words.only_name(), **words.labels)
     if as_json:
         print_json(entries)
     elif entries:
@@ -106,16 +117,23 @@ def set_(
 ) -> None:
     """Set a limit that wins over the code's, at once."""
     given, words = invocation(ctx), Words.read(setting, PERIODS)
-    limits: dict[str, Any] = words.amounts("budgets set daily 50 tenant=acme")
-    given_unit: Any = unit or "usd"
-    Budget(**limits, unit=given_unit)  # All are checked before any is set.
-    options = _options(words, unit, per, reason, by)
-    if not given.declared("budget"):
-        given.found_none("worker has published a budget")
-    for period, limit in limits.items():
-        given.stack.budgets.set(period, limit, **options)
-        say(f"Set the {period} limit for {_whose(words, per)} to {limit}, in {given.place}.")
+    limits = words.amounts("budgets set daily 50 tenant=acme")
+    whose, declared = Whose.read(words.labels, label_names(per)), _declared(given)
+    if unit not in (None, *get_args(LedgerUnit)):
+        raise ValueError(f"--unit is 'usd', 'tokens' or 'calls', not {unit!r}.")
+    # All are checked before any is set.
+    settings = [Setting.find(declared, period, unit, whose) for period in limits]
+    amounts = [each.checked(limits[each.period]) for each in settings]
     budgets = given.stack.budgets
+    before = budgets.status(**words.labels) if words.labels else []
+    if "*" in words.labels.values() and all(each.is_idle for each in before):
+        raise ValueError(f"To set it for each value, give --per {','.join(words.labels)}.")
+    if not declared:
+        _found_none(given, words)
+    _warn_if_idle(before, words)
+    for each, limit in zip(settings, amounts, strict=True):
+        budgets.set(each.period, limit, **_options(whose, unit, reason, by))
+        say(f"Set the {each.words(limit)}, in {given.place}.")
     entries = budgets.status(**words.labels) if words.labels else budgets.overview(10 if per else 0)
     if changed := [each for each in entries if each.period in limits and each.set_by_hand]:
         budget_table(changed).print()
@@ -134,8 +152,9 @@ def unset(
     given, words = invocation(ctx), Words.read(setting, PERIODS)
     if (period := words.only_name()) is None:
         raise ValueError("Name the period, as in `resilience budgets unset daily tenant=acme`.")
-    what = f"{period} limit for {_whose(words, per)}"
-    if not given.reader.budgets.unset(period, **_options(words, unit, per, reason, by)):
+    whose = Whose.read(words.labels, label_names(per))
+    what = f"{period} limit for {whose}"
+    if not given.reader.budgets.unset(period, **_options(whose, unit, reason, by)):
         raise CommandError(f"No {what} is set by hand in {given.place}.")
     say(f"The {what} is no longer set by hand, in {given.place}.")
 
@@ -154,10 +173,11 @@ def reset(
     """Zero what is spent and unconfirmed. With no labels: in every budget, for everyone."""
     given, words = invocation(ctx), Words.read(which, PERIODS)
     period, budgets = words.only_name(), given.budgets
-    before = [each for each in budgets.status(**words.labels) if period in (None, each.period)]
+    before = budgets.status(period, **words.labels)
     if not before:
         _found_none(given, words)
         raise CommandError("Nothing was changed.")
+    _warn_if_idle(before, words)
     what = "what is unconfirmed" if unconfirmed else "the spend"
     count = f"{len(before):,} {'entry' if len(before) == 1 else 'entries'}"
     if not yes:
@@ -167,14 +187,17 @@ def reset(
     say(f"Zeroed {what} in {count}.")
 
 
-def _options(
-    words: Words, unit: str | None, per: list[str] | None, reason: str | None, by: str | None
-) -> dict[str, Any]:
-    return words.labels | {"unit": unit, "per": label_names(per), "reason": reason, "by": by}
+def _options(whose: Whose, unit: str | None, reason: str | None, by: str | None) -> dict[str, Any]:
+    return whose.labels | {"unit": unit, "per": whose.per, "reason": reason, "by": by}
 
 
-def _whose(words: Words, per: list[str] | None) -> str:
-    return f"each {' and '.join(label_names(per))}" if per else scope_words(words.labels)
+def _declared(given: Invocation) -> list[Declared]:
+    return [Declared.read(each) for each in given.declared("budget")]
+
+
+def _warn_if_idle(entries: Sequence[BudgetStatus], words: Words) -> None:
+    if words.labels and entries and all(each.is_idle for each in entries):
+        note(f"Nothing is spent for {scope_words(words.labels)} at present. Is it spelt right?")
 
 
 def _report(
@@ -189,13 +212,12 @@ def _report(
 
 
 def _found_none(given: Invocation, words: Words) -> None:
-    ledgers = [each["ledger"] for each in given.declared("budget")]
-    if not ledgers:
+    if declared := _declared(given):
+        given.found_none(f"such spend{f' for {scope_words(words.labels)}' if words.labels else ''}")
+        note(f"The workers' budgets are: {describe(declared)}.")
+    else:
         given.found_none("worker has published a budget")
-        return
-    given.found_none(f"such spend{f' for {scope_words(words.labels)}' if words.labels else ''}")
-    kinds = {f"{period} per {', '.join(per)}" if per else period for _, period, *_, per in ledgers}
-    note(f"The workers' budgets are: {'; '.join(sorted(kinds))}.")
+        note("A worker publishes its limits with its first call, scrape or status read.")
 
 
 def _forecast_row(entry: Forecast) -> tuple[object, ...]:

@@ -6,7 +6,7 @@ import typer
 
 from resilience.gates.rate_limit import RateLimit
 from resilience.ops.invocation import invocation
-from resilience.ops.output import CommandError, Json, print_json, say
+from resilience.ops.output import CommandError, Json, note, print_json, say
 from resilience.ops.views import limit_table, scope_words
 from resilience.ops.words import FREE_WORDS, By, Labels, Per, Reason, Words, label_names
 
@@ -45,10 +45,11 @@ def set_(
     limits: dict[str, Any] = words.amounts("limits set rpm 100 model=gpt-4o")
     if not given.declared("rate_limit"):
         given.found_none("worker has published a rate limit")
-    scope = given.stack.limits.set(
-        per=label_names(per), reason=reason, by=by, **limits, **words.labels
-    )
+    scope = given.stack.limits.set(reason=reason, by=by, **limits, **_whose(words, per))
     say(f"Set {scope_words(limits)} for {scope_words(scope)}, in {given.place}.")
+    is_one = words.labels and "*" not in scope.values()
+    if is_one and not any(each.used for each in given.stack.limits.status(**words.labels)):
+        note(f"Nothing has used {scope_words(scope)} in the last minute. Is it spelt right?")
 
 
 @app.command(context_settings=FREE_WORDS)
@@ -63,11 +64,15 @@ def unset(
 ) -> None:
     """Go back to the limits in the code: those named, or all of that scope's."""
     given, words = invocation(ctx), _read(setting)
-    if not given.reader.limits.unset(
-        *words.names(), per=label_names(per), reason=reason, by=by, **words.labels
-    ):
+    if not given.reader.limits.unset(*words.names(), reason=reason, by=by, **_whose(words, per)):
         raise CommandError(f"No such rate limit is set by hand in {given.place}.")
-    say(f"It is no longer set by hand, in {given.place}.")
+    say(f"That rate limit is no longer set by hand, in {given.place}.")
+
+
+def _whose(words: Words, per: list[str] | None) -> dict[str, Any]:
+    """`model=*`, as `status` shows it, is `--per model`."""
+    labels = {name: value for name, value in words.labels.items() if value != "*"}
+    return labels | {"per": [*label_names(per), *words.labels.keys() - labels.keys()]}
 
 
 def _read(given: list[str] | None) -> Words:

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from budgets.prices import Prices
 from budgets.rates import FEES
 from resilience.ops.invocation import invocation
 from resilience.ops.output import CommandError, Json, print_json, print_table, say
@@ -20,7 +19,8 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a model's rates and their source. The config file's prices come first."""
-    found = Prices(invocation(ctx).configured.get("prices")).describe(model)
+    given = invocation(ctx)
+    found = given.open(store="memory://", prices=given.configured.get("prices")).price(model)
     if found is None:
         raise CommandError(
             f"{model!r} has no known price. Name it with its provider, as in azure/gpt-4o, or give "

@@ -2,25 +2,24 @@
 
 import json
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from resilience.config.durations import parse_duration
 from resilience.core.errors import StoreUnavailableError
 from resilience.ops.invocation import Invocation, invocation
-from resilience.ops.output import Json, Styled, console, json_ready, print_json, text
+from resilience.ops.output import Json, Styled, Table, json_ready, print_json, print_page
 from resilience.ops.views import breaker_table, budget_json, budget_table, limit_table
-
-if TYPE_CHECKING:
-    from rich.console import Group
 
 app = typer.Typer()
 
 _SPENDERS = 5
 _ROWS = 15
+_VIEWS: dict[str, Any] = {"breakers": breaker_table, "budgets": budget_table, "limits": limit_table}
 
 
 @app.command()
@@ -40,7 +39,7 @@ def status(
     if as_json:
         print_json(_as_json(given, seen))
     else:
-        console().print(_page(given, seen))
+        print_page(_page(given, seen))
     if not any(seen.values()):
         given.found_none("worker has been seen")
 
@@ -60,24 +59,17 @@ def _as_json(given: Invocation, seen: dict[str, Any]) -> dict[str, Any]:
     return place | seen | {"budgets": budget_json(seen["budgets"])}
 
 
-def _page(given: Invocation, seen: dict[str, Any]) -> "Group":
-    from rich.console import Group
-
-    parts: list[Any] = [text(Styled(f"{datetime.now(UTC):%H:%M:%S} UTC, {given.place}", "dim"))]
+def _page(given: Invocation, seen: dict[str, Any]) -> Iterator[Styled | Table]:
+    yield Styled(f"{datetime.now(UTC):%H:%M:%S} UTC, {given.place}", "dim")
     if "error" in seen:
-        return Group(*parts, text(Styled(seen["error"], "red")))
-    views: dict[str, Any] = {
-        "breakers": breaker_table,
-        "budgets": budget_table,
-        "limits": limit_table,
-    }
-    for name, view in views.items():
+        yield Styled(seen["error"], "red")
+        return
+    for name, view in _VIEWS.items():
         entries = seen[name]
-        parts += [text(""), text(Styled(name.title(), "bold underline"))]
-        parts.append(view(entries[:_ROWS]) if entries else text("Nothing yet."))
+        yield from (Styled("", ""), Styled(name.title(), "bold underline"))
+        yield view(entries[:_ROWS]) if entries else Styled("Nothing yet.", "")
         if len(entries) > _ROWS:
-            parts.append(text(f"`resilience {name} status` shows {len(entries) - _ROWS:,} more."))
-    return Group(*parts)
+            yield Styled(f"`resilience {name} status` shows {len(entries) - _ROWS:,} more.", "")
 
 
 def _watch(given: Invocation, interval: float, as_json: bool) -> None:
@@ -89,8 +81,5 @@ def _watch(given: Invocation, interval: float, as_json: bool) -> None:
         if as_json:
             typer.echo(json.dumps(_as_json(given, seen), default=json_ready))
         else:
-            screen = console()  # The terminal may have been resized.
-            with screen:
-                screen.clear()
-                screen.print(_page(given, seen))
+            print_page(_page(given, seen), clear=True)
         time.sleep(interval)

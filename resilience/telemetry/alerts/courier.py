@@ -15,6 +15,7 @@ from resilience.telemetry.alerts import messages
 from resilience.telemetry.alerts.alert import Alert
 from resilience.telemetry.alerts.cursor import Cursor
 from resilience.telemetry.alerts.destination import DeliveryError, Destination
+from resilience.telemetry.leeway import Leeway
 
 log = logging.getLogger("resilience")
 
@@ -50,6 +51,10 @@ class Courier:
         """Alerts that only this process knows of."""
         self.dropped = self._logged_drops = self._failures = 0
         self._not_before = 0.0
+        self._leeway = Leeway(extra=self.destination.PACE)
+        self._progress = threading.Condition()
+        self._wakes = self._served = 0
+        """No call waits for what the first `_served` wakes brought."""
 
     def add(self, alert: Alert) -> None:
         self.dropped += len(self._inbox) == MAX_WAITING
@@ -57,8 +62,17 @@ class Courier:
 
     def wake(self) -> None:
         self.started = True
+        self._wakes += 1
         _busy.add(self)
         self._worker.wake()
+
+    def wait_briefly(self, began: float) -> None:
+        """Wait for what this process has caused to be tried once."""
+        wakes = self._wakes
+        if self._served < wakes:
+            with self._leeway.until(began) as deadline, self._progress:
+                self._progress.wait_for(lambda: self._served >= wakes, deadline - time.monotonic())
+            self._serve(wakes)
 
     def drain(self, deadline: float, unrenewed: bool = False) -> None:
         """Deliver until nothing waits, or until waiting longer is of no use."""
@@ -77,11 +91,19 @@ class Courier:
         self.cursor.close()
         _busy.discard(self)
 
+    def _serve(self, wakes: int) -> None:
+        with self._progress:
+            self._served = max(self._served, wakes)
+            self._progress.notify_all()
+
     def _step(self) -> float | None:
+        wakes = self._wakes
         with self._lock:
             if not self.started:
                 return None
             delay = self._round()
+        if delay is None or self._failures:
+            self._serve(wakes)
         if delay is not None:
             _busy.add(self)
             return delay

@@ -1,6 +1,5 @@
 """A stack's alerts: hands what happens to the couriers of the destinations that want it."""
 
-import logging
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -15,8 +14,6 @@ from resilience.telemetry.alerts import messages
 from resilience.telemetry.alerts.callback import Callback
 from resilience.telemetry.alerts.courier import Courier, delivering
 from resilience.telemetry.alerts.destination import DeliveryError, Destination
-
-log = logging.getLogger("resilience")
 
 FLUSH_TIMEOUT = 10.0
 
@@ -43,8 +40,6 @@ class Alerts:
 
     def handle(self, items: Sequence[object]) -> None:
         """Take records and notices. Quick, and free of I/O."""
-        if not self._couriers:
-            return
         notices = [each for each in items if isinstance(each, Notice)]
         for courier in self._couriers:
             destination = courier.destination
@@ -58,6 +53,11 @@ class Alerts:
                 courier.add(alert)
             if alerts or wanted or not courier.started:
                 courier.wake()
+
+    def wait_briefly(self, began: float) -> None:
+        if not delivering.get():
+            for courier in self._couriers:
+                courier.wait_briefly(began)
 
     def flush(self, timeout: float = FLUSH_TIMEOUT) -> None:
         """Wait until all that waits is delivered, by this worker or another, or for `timeout`."""

@@ -1,17 +1,18 @@
-"""What `resilience doctor` checks."""
+"""What `stack.doctor()` checks."""
 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from budgets.prices import Prices
-from resilience.config.problems import ConfigError
 from resilience.core.errors import StoreUnavailableError
+from resilience.engine.setup import Setup
 from resilience.middleware.fallback import Fallback
-from resilience.ops.invocation import Invocation
-from resilience.stack import Stack
+from resilience.store.namespace import Namespace
 
+_SQLITE = "sqlite:///"
 # Through a script, it is the very server that holds the namespace which answers.
 _REDIS_INFO = "return call('INFO', 'memory') .. call('INFO', 'persistence')"
 _WRITE = "call('SET', prefix .. 'doctor', '1', 'PX', '1000')"
@@ -24,37 +25,33 @@ class Check:
     detail: str
 
 
-def diagnose(given: Invocation, models: Sequence[str]) -> Iterator[Check]:
-    named = list(models)
-    prices = None
-    if given.has_config:
+def is_missing(namespace: Namespace) -> bool:
+    """Whether the store is a file that the first script would create."""
+    name = namespace.store.name
+    return name.startswith(_SQLITE) and not Path(name.removeprefix(_SQLITE)).exists()
+
+
+def diagnose(setup: Setup, models: Sequence[str]) -> Iterator[Check]:
+    named, seen = [*models, *fallback_models(setup.settings.layers)], []
+    if is_missing(setup.namespace):
+        yield Check("store", "warning", f"{setup.namespace.store.name} does not exist yet.")
+    else:
         try:
-            with Stack.from_file(given.config) as stack:
-                prices, layers = stack._setup.prices, stack._setup.settings.layers
-        except ConfigError as error:
-            yield Check("config", "failed", str(error))
-        else:
-            names = " > ".join(type(each).__name__ for each in layers) or "no layers"
-            yield Check("config", "ok", names)
-            for fallback in (each for each in layers if isinstance(each, Fallback)):
-                named += [*fallback.chains.keys() - {"*"}, *(t.model for t in fallback.targets)]
-    seen: list[str] = []
-    try:
-        yield from _store(given)
-        seen = [each.model for each in given.reader.breakers.status() if each.endpoint]
-    except ConfigError:
-        pass  # It is reported above.
-    except (StoreUnavailableError, ValueError) as error:
-        yield Check("store", "failed", str(error))
+            seen = [each.model for each in setup.breakers.status() if each.endpoint]
+            yield from _store(setup.namespace, has_traffic=bool(seen))
+        except StoreUnavailableError as error:
+            yield Check("store", "failed", str(error))
     for model in dict.fromkeys(named + seen):
-        yield _price(model, prices or Prices(), is_named=model in named)
+        yield _price(model, setup.prices, is_named=model in named)
 
 
-def _store(given: Invocation) -> Iterator[Check]:
-    namespace = given.target
-    if given.store_is_missing:
-        yield Check("store", "warning", f"{namespace.store.name} does not exist yet.")
-        return
+def fallback_models(layers: Sequence[object]) -> Iterator[str]:
+    for fallback in (each for each in layers if isinstance(each, Fallback)):
+        yield from (model for model in fallback.chains if model != "*")
+        yield from (target.model for target in fallback.targets)
+
+
+def _store(namespace: Namespace, *, has_traffic: bool) -> Iterator[Check]:
     if namespace.store.name.startswith("memory:"):
         yield Check("store", "warning", "memory:// is private to each process, and ends with it.")
         return
@@ -65,17 +62,17 @@ def _store(given: Invocation) -> Iterator[Check]:
     yield Check("store", "ok", f"{namespace.store.name} takes writes; {took:.1f} ms a request.")
     if abs(ahead) > 5:
         yield Check("clock", "warning", f"The store's clock is {ahead:+,.0f} s from this host's.")
-    if given.declared("budget") or given.declared("rate_limit") or given.stack.breakers.status():
+    if has_traffic or namespace.declared("budget") or namespace.declared("rate_limit"):
         yield Check("namespace", "ok", f"Workers have used {namespace.name!r}.")
     else:
         yield Check("namespace", "warning", f"No worker has been seen in {namespace.name!r}.")
-    if not namespace.store.name.startswith("sqlite:"):
-        yield from _redis(given)
+    if not namespace.store.name.startswith(_SQLITE):
+        yield from _redis(namespace)
 
 
-def _redis(given: Invocation) -> Iterator[Check]:
+def _redis(namespace: Namespace) -> Iterator[Check]:
     try:
-        lines = given.target.execute(_REDIS_INFO).splitlines()
+        lines = namespace.execute(_REDIS_INFO).splitlines()
     except StoreUnavailableError:
         lines = []  # Some servers let no one run INFO.
     info = dict(line.split(":", 1) for line in lines if ":" in line)
