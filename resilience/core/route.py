@@ -92,6 +92,18 @@ class Route:
         """The reply that `dump` took, in the client's own types."""
         raise NotImplementedError
 
+    def circumstances(self, call: Any) -> Any:
+        """All else that shapes a reply or says whose it is, for a cache's key. None if unknown."""
+        return None
+
+    def dump_chunk(self, call: Any, chunk: Any) -> Any:
+        """A chunk as JSON-ready values, or None if `load_stream` could not rebuild it."""
+        return None
+
+    def load_stream(self, call: Any, dumped: list[Any]) -> tuple[Any, list[Any]]:
+        """An empty stream of the client's own type, and the chunks that `dump_chunk` took."""
+        raise NotImplementedError
+
 
 @lru_cache(maxsize=1024)
 def fingerprint(secret: str) -> str:

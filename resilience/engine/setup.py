@@ -20,6 +20,7 @@ from resilience.core.events import Notice
 from resilience.core.process import at_exit, serverless_host
 from resilience.core.stream import abandon_open_streams
 from resilience.engine.holds import unpriced
+from resilience.engine.seen import note_charged
 from resilience.gates.breaker import Breaker
 from resilience.gates.breakers import Breakers
 from resilience.gates.plan import ADMISSION
@@ -145,7 +146,7 @@ class Setup:
         if isinstance(layer, Timeout | Fallback | Retry):
             bound = layer.bind()
         elif hasattr(layer, "for_namespace"):  # a layer that keeps state in the store
-            bound = layer.for_namespace(self.namespace)
+            bound = layer.for_namespace(self.namespace, note_charged)
         else:
             bound = layer if iscoroutinefunction(layer) else layer.__call__
         return bound

@@ -12,7 +12,7 @@ from budgets.options import Options, Period
 from resilience.core.call import Call, Handler, Layer
 from resilience.core.errors import StoreUnavailableError
 from resilience.middleware.cache_entries import FORMAT, MISS, entry_for, reply_from
-from resilience.middleware.cache_flights import Flight, Flights, leading
+from resilience.middleware.cache_flights import Flight, flights, leading
 from resilience.middleware.cache_keys import content_of, digest
 from resilience.middleware.cache_streams import copying
 from resilience.store.base import Argument, lua, script
@@ -21,6 +21,8 @@ from resilience.store.namespace import Namespace
 log = logging.getLogger("resilience")
 
 Size = Annotated[int, Field(ge=1, le=2**40, strict=True)]
+NotePaid = Callable[[object], None]
+"""Is told of each hit, so that a decorated function which hands it on is not charged for it."""
 
 _SCRIPT = script(lua("resilience.middleware", "cache"))
 _WHOLE = (None, "stop", "tool_calls")
@@ -69,17 +71,17 @@ class Cache(Options):
         finally:
             _skipping.reset(token)
 
-    def for_namespace(self, namespace: Namespace) -> Layer:
-        return _BoundCache(self, namespace).handle
+    def for_namespace(self, namespace: Namespace, note_paid: NotePaid) -> Layer:
+        return _BoundCache(self, namespace, note_paid).handle
 
 
 class _BoundCache:
-    def __init__(self, options: Cache, namespace: Namespace) -> None:
+    def __init__(self, options: Cache, namespace: Namespace, note_paid: NotePaid) -> None:
+        self._note_paid = note_paid
         self._options = options
         self._namespace = namespace
         self._ignored = options.ignore_labels | {"step"}
         self._life = max(round(options.ttl * 1000), 1)
-        self._flights = Flights()
         self._advised = False
 
     async def handle(self, call: Call, call_next: Handler) -> Any:
@@ -89,13 +91,15 @@ class _BoundCache:
             return await self._stream(call, call_next, key)
         failures = 0
         while key is not None and failures < _FAILED_LEADERS:
-            mine = Flight()
-            flight = self._flights.by_key.setdefault(key, mine)
+            mine = Flight(self)
+            flight = flights.by_key.setdefault(self._namespace.place + key, mine)
             if flight is mine:
                 return await self._lead(call, call_next, key, flight)
             if not await flight.wait(call):
                 break
-            if flight.entry is not None and (reply := reply_from(call, flight.entry)) is not MISS:
+            if flight.fell_back and flight.cache is not self:
+                break  # Another stack's fallback may be a model that this one would not use.
+            if (reply := self._hit(call, flight.entry)) is not MISS:
                 return reply
             if flight.error is None:
                 break  # Its reply was of a kind that cannot be copied.
@@ -105,7 +109,7 @@ class _BoundCache:
     async def _key(self, call: Call) -> str | None:
         if call.target is not None or not call.model or _skipping.get():
             return None
-        if call.stream and (self._options.keep or not hasattr(call.route, "load_stream")):
+        if call.stream and self._options.keep:
             return None
         if call.model in getattr(call.route, "seen_models", ()):
             return None  # The function's requests are cached, which sees its prompts too.
@@ -121,14 +125,14 @@ class _BoundCache:
         return key
 
     async def _lead(self, call: Call, call_next: Handler, key: str, flight: Flight) -> Any:
-        flights, token = self._flights.by_key, leading.set((*leading.get(), flight))
+        flying, token = flights.by_key, leading.set((*leading.get(), flight))
         try:
             entry = await self._ask(call, key)
-            if entry and (reply := reply_from(call, entry)) is not MISS:
+            if (reply := self._hit(call, entry)) is not MISS:
                 flight.entry = entry
                 return reply
             reply = await call_next(call)
-            flight.entry = entry_for(call, reply)
+            flight.entry, flight.fell_back = entry_for(call, reply), call.record.used_fallback
             flight.land()
             await self._keep(call, key, reply, flight.entry)
             return reply
@@ -136,7 +140,7 @@ class _BoundCache:
             flight.error = type(error)
             raise
         finally:
-            del flights[key]
+            del flying[self._namespace.place + key]
             flight.land()
             # A task that is destroyed while pending is unwound in some other context.
             if flight in leading.get():
@@ -144,14 +148,18 @@ class _BoundCache:
 
     async def _stream(self, call: Call, call_next: Handler, key: str) -> Any:
         """Streams share no request, since one slow reader would hold up the rest."""
-        entry = await self._ask(call, key)
-        if entry and (reply := reply_from(call, entry)) is not MISS:
+        if (reply := self._hit(call, await self._ask(call, key))) is not MISS:
             return reply
 
         async def on_end(chunks: list[Any]) -> None:
             await self._keep(call, key, chunks, entry_for(call, chunks))
 
         return await call_next(copying(call, self._options.max_reply_bytes, on_end))
+
+    def _hit(self, call: Call, entry: str | None) -> Any:
+        reply = reply_from(call, entry) if entry else MISS
+        self._note_paid(reply)
+        return reply
 
     async def _keep(self, call: Call, key: str, reply: Any, entry: str | None) -> None:
         record, options = call.record, self._options

@@ -43,8 +43,7 @@ def _is_json(value: object) -> bool:
 
 def reply_from(call: Call, entry: str) -> Any:
     """The caller's own copy of the reply, noted in its record as a hit; or MISS."""
-    record, chunks = call.record, None
-    route: Any = call.route
+    record, route, chunks = call.record, call.route, None
     try:
         *facts, tool_calls, reply = json.loads(entry)
         if call.stream:

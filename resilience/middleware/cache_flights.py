@@ -20,9 +20,11 @@ class Flight:
 
     entry: str | None = None
     """The reply, if it can be shared."""
+    fell_back = False
     error: type[BaseException] | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, cache: object) -> None:
+        self.cache = cache
         self._thread = threading.get_ident()
         self._landed: Future[None] = Future()
         self._landed.set_running_or_notify_cancel()  # so that no waiter can cancel it
@@ -47,9 +49,13 @@ class Flight:
         )
 
 
-class Flights:
+class _Flights:
     def __init__(self) -> None:
         renew_after_fork(self)
 
     def start_afresh(self) -> None:
         self.by_key: dict[str, Flight] = {}
+
+
+flights = _Flights()
+"""Of all the stacks in this process."""

@@ -1,6 +1,7 @@
 """What makes two calls identical."""
 
 import hashlib
+import inspect
 import json
 from collections.abc import Mapping
 from datetime import date, time, timedelta
@@ -26,7 +27,7 @@ def content_of(call: Call) -> Any:
     """The request as a key covers it, or None if it must always be sent."""
     request = call.request
     if call.route.user_code:
-        return request
+        return request, vars(call)["args"] if _has_nameless_arguments(call.route) else ()
     if any(map(request.get, _SERVER_STATE)):
         return None
     # Only the top level is sorted: the order of a schema's fields shapes the reply.
@@ -36,11 +37,8 @@ def content_of(call: Call) -> Any:
 def digest(call: Call, *parts: Any) -> str | None:
     """The key for these parts on the call's route. None if a value has no faithful text."""
     route = call.route
-    if route.user_code:
-        circumstances = _identity(route)
-    elif hasattr(route, "circumstances"):
-        circumstances = route.circumstances(call)
-    else:
+    circumstances = _identity(route) if route.user_code else route.circumstances(call)
+    if circumstances is None:
         return None
     way = (type(route).__name__, route.format.name, route.endpoint, route.credential)
     try:
@@ -52,7 +50,7 @@ def digest(call: Call, *parts: Any) -> str | None:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
-        return {"\0model": type(value).__qualname__, **dict(value)}
+        return {"\0model": (type(value).__qualname__, value.__pydantic_private__), **dict(value)}
     if isinstance(value, type) and issubclass(value, BaseModel):
         return {"\0schema": _schema(value)}
     if isinstance(value, bytes | bytearray):
@@ -72,6 +70,13 @@ _encode = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
 @lru_cache(maxsize=256)
 def _schema(model: type[BaseModel]) -> Any:
     return model.model_json_schema()
+
+
+@lru_cache(maxsize=1024)
+def _has_nameless_arguments(route: Any) -> bool:
+    """A function's request has its arguments by name, and so lacks its `*args`."""
+    parameters = inspect.signature(route.function).parameters.values()
+    return any(each.kind is each.VAR_POSITIONAL for each in parameters)
 
 
 @lru_cache(maxsize=1024)

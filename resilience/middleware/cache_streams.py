@@ -38,12 +38,13 @@ class _Copier(Stream):
             return END
         try:
             # At once, since an SDK's helpers build their final message inside the chunks.
-            dumped = self._call.route.dump_chunk(self._call, chunk)  # type: ignore[attr-defined]
+            dumped = self._call.route.dump_chunk(self._call, chunk)
             self._room -= len(json.dumps(dumped, separators=(",", ":")))
         except Exception:
             return chunk
-        copies.append(dumped)
-        self._copies = copies
+        if dumped is not None:
+            copies.append(dumped)
+            self._copies = copies
         return chunk
 
     async def aclose(self) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -418,3 +419,66 @@ def test_an_opaque_functions_json_result_is_cached_for_that_function_alone(make_
     assert len(runs) == 2
     assert [odd("a"), odd("a"), one(object())] == [{"n": (3,)}, {"n": (3,)}, {"n": [1]}]
     assert len(runs) == 5
+
+
+def test_a_functions_nameless_arguments_and_private_state_are_in_the_key(make_local_stack):
+    class Account(BaseModel):
+        _owner: str
+
+    stack, ann, bob = make_local_stack(Cache()), Account(), Account()
+    ann._owner, bob._owner = "Ann", "Bob"
+    join = stack(model="gpt-4o")(lambda *words: " ".join(words))
+    owner = stack(model="gpt-4o")(lambda account: account._owner)
+
+    assert [owner(ann), owner(bob)] == ["Ann", "Bob"]
+    assert [join("a"), join("b"), join("a")] == ["a", "b", "a"]
+    assert last_call().cache_hit
+
+
+@pytest.mark.parametrize("first", ["answers", "falls back"])
+async def test_stacks_share_a_request_but_not_a_fallbacks_reply(make_stack, provider, first):
+    # Nothing fits in the store, so only the request can be shared.
+    cache, release = Cache(max_reply_bytes=1), threading.Event()
+    stacks = make_stack(cache, Fallback("gpt-4o-mini"), Retry(attempts=1)), make_stack(cache)
+    one, other = (stack.wrap(provider.async_openai()) for stack in stacks)
+    provider.script(Reply(status=200 if first == "answers" else 500, wait_for=release))
+    leader = asyncio.ensure_future(ask(one))
+    await asyncio.to_thread(provider.wait_for_requests, 1)
+    asyncio.get_running_loop().call_later(0.2, release.set)
+
+    assert (await ask(other)).model == "gpt-4o"
+    assert (await leader).choices
+    assert provider.count() == (1 if first == "answers" else 3)
+
+
+def test_a_function_first_called_with_its_request_cached_spends_nothing(make_stack, provider):
+    stack, client = make_stack(Cache(), Budget(daily=1)), provider.openai()
+    paid = ask(stack.wrap(client)) and last_call().total_cost
+
+    assert stack(lambda model: ask(client, model=model))("gpt-4o").choices
+
+    ledger = stack.budgets.status()[0]
+    assert (ledger.spent, ledger.held, last_call().cache_hit) == (paid, 0, True)
+
+
+def test_a_hit_that_a_function_hands_on_is_not_charged(make_local_stack, provider):
+    stack = make_local_stack(Cache(), Budget(daily=1))
+    client = stack.wrap(provider.openai())
+    paid = ask(client) and last_call().total_cost
+
+    @stack
+    def on_a_thread():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(ask, client).result()
+
+    assert on_a_thread().choices
+    assert stack.budgets.status()[0].spent == paid
+
+
+def test_a_reply_with_any_choice_cut_short_is_not_kept(make_local_stack, provider):
+    client = make_local_stack(Cache()).wrap(provider.openai())
+    whole = ask(provider.openai()).to_dict()
+    whole["choices"].append({**whole["choices"][0], "index": 1, "finish_reason": "length"})
+    provider.always(Reply(body=json.dumps(whole)))
+
+    assert [ask(client, n=2) and last_call().cache_hit for _ in "ab"] == [False, False]
