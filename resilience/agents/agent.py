@@ -48,6 +48,7 @@ class Agent:
     model: ClassVar[str]
     temperature: ClassVar[float | None]
     max_tokens: ClassVar[int | None]
+    client: ClassVar[Any]
     params: ClassVar[Mapping[str, Any]]
     version: ClassVar[str | float | None]
     timeout: ClassVar[Duration | None]
@@ -67,6 +68,8 @@ class Agent:
 
     def __init__(self, /, **parameters: Any) -> None:
         self.__dict__.update(parameters_of(type(self)).checked(parameters))
+        for name in ("call", "acall"):  # or these, as class methods, would drop the parameters
+            self.__dict__[name] = partial(getattr(type(self), name), **parameters)
 
     def process_response(self, content: Any) -> Any:
         """Makes the result's `content` from the reply's text, or from the parsed schema."""
@@ -196,7 +199,7 @@ async def call_agent(
             return DryRun(prepared.model, system or None, user, messages, *quotes)
         key = await port.result(agent.cache_key())
         key = None if key is None else (kind.__module__, kind.__qualname__, key, parts)
-        this = exchange.Exchange(prepared.streaming or on_chunk is not None, on_chunk, key)
+        this = exchange.Exchange(on_chunk, key)
         complete = prepared.stack.acompletion if port.is_async else prepared.stack.completion
         token = exchange.current.set(this)
         try:

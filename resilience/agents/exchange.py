@@ -1,4 +1,4 @@
-"""What one call of an agent tells the agent's layers, and the layer that reads its stream."""
+"""What one call of an agent tells the agent's layers, and the layers that read its stream."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -12,12 +12,13 @@ from resilience.core.records import CallRecord
 
 @dataclass(slots=True)
 class Exchange:
-    streams: bool
     on_chunk: Callable[[str], Any] | None
     cache_key: Any
     record: CallRecord | None = None
     delivered: bool = False
     """`on_chunk` has been given some text."""
+    gathered: bool = False
+    """A reply was streamed, with no `on_chunk`."""
     broken: Exception | None = None
 
 
@@ -33,17 +34,41 @@ def chosen_key(call: Call) -> Any:
 
 async def note_record(call: Call, call_next: Handler) -> Any:
     """`last_call()` would not do, since a hook or a callback may make calls of its own."""
-    current.get().record = call.record
-    return await call_next(call)
-
-
-async def gather_stream(call: Call, call_next: Handler) -> Any:
-    """Streams for the layers inside, and gives those outside, such as a cache, a whole reply."""
     exchange = current.get()
-    if not exchange.streams:
+    exchange.record = call.record
+    try:
+        return await call_next(call)
+    finally:
+        call.record.streaming |= exchange.gathered
+
+
+async def stream_to_callback(call: Call, call_next: Handler) -> Any:
+    """Lies outside the fallbacks, since text that has been delivered cannot be taken back."""
+    exchange = current.get()
+    if exchange.on_chunk is None:
         return await call_next(call)
     if exchange.broken is not None:
         raise exchange.broken  # Another stack, around this one, must not repeat what was delivered.
+    try:
+        return await _gathered(call, call_next, exchange)
+    except Exception as error:
+        exchange.broken = error if exchange.delivered else None
+        raise
+
+
+async def stream_unseen(call: Call, call_next: Handler) -> Any:
+    """Lies inside them: nobody has seen this stream, so a fallback can replace a bad one."""
+    if call.stream:
+        return await call_next(call)
+    exchange = current.get()
+    exchange.gathered = True
+    reply = await _gathered(call, call_next, exchange)
+    call.record.streaming = False  # until the call ends, or Fallback would not judge the reply
+    return reply
+
+
+async def _gathered(call: Call, call_next: Handler, exchange: Exchange) -> Any:
+    """Streams for the layers inside, and gives those outside, such as a cache, a whole reply."""
     port, pieces = call.port, []
     stream = await call_next(call.replace(stream=True, request={**call.request, "stream": True}))
     try:
@@ -53,9 +78,6 @@ async def gather_stream(call: Call, call_next: Handler) -> Any:
                 if exchange.on_chunk is not None:
                     exchange.delivered = True
                     await port.result(exchange.on_chunk(piece))
-    except Exception as error:
-        exchange.broken = error
-        raise
     finally:
         await port.result(stream.close())
     message = {"role": "assistant", "content": "".join(pieces)}

@@ -11,6 +11,7 @@ from budgets.options import OptionError
 from budgets.prices import bare_name
 from resilience.agents.errors import InputError
 from resilience.agents.settings import AgentSettings
+from resilience.core.errors import UnsuitableTargetError
 from resilience.middleware.fallback import Fallback
 from resilience.middleware.retry import Retry
 from resilience.stack import Stack
@@ -44,9 +45,15 @@ class Prepared:
         settings = checked_settings(name, {**base.agent_defaults, **declared, "params": params})
         if settings.model is None:
             raise InputError(f"{name} has no model. Set `model`, or the stack's agent_defaults.")
-        self.model, self.streaming, self.schema = settings.model, settings.streaming, schema
+        self.model, self.schema = settings.model, schema
         self.labels: dict[str, Any] = {"agent": name, "version": settings.version}
-        self.request = settings.request(schema)
+        try:
+            self.request = settings.request(schema)
+        except (UnsuitableTargetError, ValueError):
+            raise InputError(
+                f"{name}.client must be an OpenAI, Azure OpenAI, Anthropic or Gemini API client "
+                "that has a key, and that no stack has wrapped."
+            ) from None
         fits = self._fits if schema else None
         self.stack = base.with_layers(*settings.layers(base.layers, fits, own_key))
 

@@ -1,7 +1,7 @@
 """What an agent's call gives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -12,9 +12,13 @@ from resilience.core.records import CallRecord
 
 
 def fields_of(content: Any) -> Mapping[Any, Any]:
-    """The named parts of a mapping or a pydantic model. Anything else has none."""
+    """The named parts of a mapping, pydantic model, dataclass or named tuple."""
     if isinstance(content, BaseModel):
         return dict(content)
+    if is_dataclass(type(content)):
+        return {each.name: getattr(content, each.name) for each in fields(content)}
+    if isinstance(content, tuple) and hasattr(content, "_fields"):
+        return dict(zip(content._fields, content, strict=True))
     return content if isinstance(content, Mapping) else {}
 
 
@@ -24,8 +28,7 @@ class Content:
     content: Any
 
     def __getitem__(self, key: Any) -> Any:
-        content = self.content
-        return (dict(content) if isinstance(content, BaseModel) else content)[key]
+        return ((isinstance(key, str) and fields_of(self.content)) or self.content)[key]
 
     def __contains__(self, key: object) -> bool:
         return key in fields_of(self.content)

@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field, InstanceOf, StrictBool, field_validator
 
 from budgets.gate import Gate
 from budgets.options import Options, Period
-from resilience.agents.exchange import chosen_key, gather_stream, note_record
+from resilience.agents.exchange import chosen_key, note_record, stream_to_callback, stream_unseen
+from resilience.clients.litellm_access import access_of
 from resilience.core.route import Target
 from resilience.gates.breaker import Breaker
 from resilience.middleware.cache import Cache
@@ -43,6 +44,7 @@ class AgentSettings(Options):
     model: Annotated[str, Field(min_length=1)] | None = None
     temperature: Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)] | None = None
     max_tokens: Annotated[int, Field(ge=1, strict=True)] | None = None
+    client: Any = None
     params: Mapping[str, Any] = {}
     version: str | int | float | None = None
     timeout: Period | None = None
@@ -72,7 +74,9 @@ class AgentSettings(Options):
             "max_tokens": self.max_tokens,
             "response_format": schema,
         }
-        return {**self.params, **{name: value for name, value in own.items() if value is not None}}
+        given = {name: value for name, value in own.items() if value is not None}
+        _, access = access_of(Target(self.model or "", client=self.client))
+        return {**access, **self.params, **given}
 
     def layers(
         self, inherited: Sequence[Any], fits: Callable[[Any], bool] | None, own_key: bool
@@ -95,7 +99,9 @@ class AgentSettings(Options):
                 layers.insert(_place(layers, kind), new)
             else:
                 layers = [new if each is old else each for each in layers]
-        layers.insert(_place(layers, Cache), gather_stream)
+        layers.insert(_place(layers, Cache), stream_to_callback)
+        if self.streaming:
+            layers.insert(_place(layers, Fallback), stream_unseen)
         return [note_record, *layers]
 
     def _timeout(self, old: Timeout | None) -> Timeout | None:

@@ -11,12 +11,27 @@ from resilience.core.scope import Scope, active_scope, current_scope, restore_sc
 from resilience.engine.runs import Run, _in_a_script
 
 
+class _InParts(Scope):
+    """Its deadline can be brought forward, and so can that of every copy made inside it."""
+
+    parts: "tuple[Part, ...]" = ()
+
+    @property
+    def deadline(self) -> float:
+        return min([vars(self).get("deadline", inf), *(part._ends for part in self.parts)])
+
+    @deadline.setter
+    def deadline(self, value: float) -> None:
+        vars(self)["deadline"] = value
+
+
 class Part:
     """Use it in `with`, inside its run. It adds nothing to the trace.
 
     Its calls are refused once the whole run's spend would pass `max_cost`.
     """
 
+    stopped = False
     _token: Token[Scope | None]
 
     def __init__(self, run: Run, max_cost: Amount | None, timeout: Duration | None) -> None:
@@ -32,10 +47,10 @@ class Part:
         outer = current_scope()
         if self._run not in outer.runs:
             raise RuntimeError("Enter a part inside its run.")
-        scope = self._scope = outer.replace(
-            collectors=(*outer.collectors, self._seen),
-            deadline=min(outer.deadline, self._run._setup.clock.monotonic() + self._timeout),
-        )
+        self._ends = self._run._setup.clock.monotonic() + self._timeout
+        scope = self._scope = _InParts()
+        vars(scope).update(vars(outer))
+        scope.parts, scope.collectors = (*scope.parts, self), (*outer.collectors, self._seen)
         if self._ceiling is not None:
             scope.runs, self._ceiling._scope = (*outer.runs, self._ceiling), scope
         self._token = active_scope.set(scope)
@@ -47,6 +62,11 @@ class Part:
         restore_scope(self._token)
         if self._scope in script_scopes:
             script_scopes.remove(self._scope)
+
+    def stop(self) -> None:
+        """End its time now, so that whatever still runs in it can begin no more calls."""
+        self.stopped = True
+        self._ends = min(self._ends, self._run._setup.clock.monotonic())
 
     @property
     def calls(self) -> list[CallRecord]:

@@ -17,7 +17,7 @@ from resilience import (
     context,
 )
 from resilience.agents import Agent, InputError, OutputError
-from resilience.testing import Reply
+from resilience.testing import FakeProvider, Reply
 
 
 class Verdict(BaseModel):
@@ -92,6 +92,11 @@ def test_settings_come_from_the_class_its_bases_and_then_the_stack(declare, prov
     sent = provider.requests[0].body
     names = ("model", "temperature", "max_tokens", "seed", "top_p")
     assert [sent[name] for name in names] == ["gpt-4o-mini", 0.5, 9, 1, 0.5]
+
+
+def test_an_instance_is_called_with_its_parameters(declare, provider, call):
+    call(declare()(text="this", limit=7), skip_cache=True)
+    assert provider.requests[0].body["messages"][0]["content"].startswith("Sort this into 7")
 
 
 def test_with_no_stack_the_config_file_gives_one(provider, tmp_path, monkeypatch):
@@ -241,6 +246,7 @@ def test_bad_input_is_named_before_anything_is_sent(declare, provider, given, me
         ({"temprature": 0}, "Did you mean 'temperature'"),
         ({"retries": -1}, "Sorter: retries"),
         ({"schema": dict}, "pydantic model"),
+        ({"client": "openai"}, "Sorter.client must be an OpenAI"),
         ({"model": None}, "has no model"),
         ({"user_prompt": None}, "has no user_prompt"),
         ({"system_prompt": "Be {tone}"}, "blank {tone}"),
@@ -251,3 +257,44 @@ def test_bad_input_is_named_before_anything_is_sent(declare, provider, given, me
 def test_a_bad_declaration_is_named(declare, attributes, message):
     with pytest.raises(InputError, match=message):
         declare(**attributes).call("x")
+
+
+@pytest.mark.parametrize(
+    "bad", [Reply(text="It is a bug."), Reply(text=GOOD, chunks=4, cut_after=2)]
+)
+def test_a_bad_stream_that_nobody_saw_goes_to_the_fallback(declare, provider, call, bad):
+    agent = declare(
+        Cache(), Budget(daily=9), schema=Verdict, streaming=True, fallback_models=["gpt-4o-mini"]
+    )
+    provider.always("gpt-4o", bad)
+    provider.always("gpt-4o-mini", Reply(text=GOOD))
+
+    result = call(agent, "x")
+
+    assert (result["label"], result.status, result.chosen_model) == (
+        "bug",
+        "success",
+        "gpt-4o-mini",
+    )
+    assert (result.streaming, result.used_fallback, len(result.attempts)) == (True, True, 2)
+    assert agent.stack.budgets.status()[0].spent == result.total_cost
+    assert not call(agent, "x").cache_hit
+
+
+def test_text_that_was_delivered_is_not_followed_by_a_fallbacks(declare, provider):
+    agent = declare(schema=Verdict, streaming=True, fallback_models=["gpt-4o-mini"])
+    chunks = []
+    with pytest.raises(OutputError):
+        agent.call("x", on_chunk=chunks.append)
+    assert ("".join(chunks), provider.count()) == ("Hello from the fake provider.", 1)
+
+
+@pytest.mark.parametrize(
+    ("sdk", "model"), [("openai", "gpt-4o"), ("anthropic", "claude-sonnet-4-6")]
+)
+def test_a_client_gives_the_address_and_key(declare, provider, call, sdk, model):
+    with FakeProvider() as other:
+        client = getattr(other, sdk)().with_options(api_key="its-own")
+        assert call(declare(client=client, model=model), "x").total_cost > 0
+        assert "its-own" in str(dict(other.requests[0].headers))
+    assert provider.count() == 0

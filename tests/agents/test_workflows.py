@@ -1,6 +1,8 @@
 import asyncio
 import threading
 import time
+from collections import namedtuple
+from dataclasses import make_dataclass
 from decimal import Decimal
 
 import pytest
@@ -14,7 +16,7 @@ from resilience import (
     Recorder,
     Usage,
 )
-from resilience.agents import InputError, UnknownRouteError, parallel, pipeline, router
+from resilience.agents import InputError, UnknownRouteError, parallel, pipeline, plan, router
 from resilience.testing import Reply
 
 EACH = Decimal("0.000075")  # the fake provider's usual reply, from gpt-4o
@@ -227,6 +229,21 @@ def test_an_unknown_route_with_no_default_is_named(make_local_stack, start):
         start(flow, "b")
 
 
+@pytest.mark.parametrize("kind", [make_dataclass, namedtuple])
+def test_a_verdict_may_be_a_dataclass_or_a_named_tuple(make_local_stack, kind):
+    verdict = kind("Verdict", ["route"])
+    result = router(verdict, {"a": verdict}, default=len, stack=make_local_stack())("a")
+    assert (result.route, result["route"]) == ("a", "a")
+
+
+def test_a_branch_that_awaits_something_cancelled_has_only_failed(make_local_stack, start):
+    async def unlucky(_):
+        raise asyncio.CancelledError
+
+    result = start(parallel([unlucky, len], concurrency=1, stack=make_local_stack()), "x")
+    assert [step.status for step in result.steps.values()] == ["failed", "completed"]
+
+
 BAD = {
     "pipeline is empty": lambda a: pipeline(),
     "parallel is empty": lambda a: parallel({}),
@@ -239,6 +256,14 @@ BAD = {
     "B needs the parameter 'y'": lambda a: parallel([a("A"), a("B", "x", "y")])("x"),
     "'y', which A does not give": lambda a: pipeline(a("A"), a("B", "x", "y"))("x"),
     "'z'": lambda a: router(a("A"), {"b": a("B", "x", "z")})("x"),
+    "'q', which A does not give": lambda a: pipeline(a("A"), parallel([a("B", "p", "q")]))("x"),
+    "'q', which neither": lambda a: plan([a("A"), pipeline(a("B", "p", "q"))])("x"),
+    "'q', which parallel": lambda a: parallel({"p": a("A")}, aggregate=a("B", "p", "q"))("x"),
+    "'late' must take one argument": lambda a: pipeline({"A": a("A"), "late": lambda: 1})("x"),
+    "before_step cannot be": lambda a: pipeline(len, before_step=3),
+    "is no number": lambda a: router(dict, {"b": len}, default="b", confidence_threshold=1)(
+        route="b", confidence="high"
+    ),
     "parameter 'tone'": lambda a: pipeline(a("A"))(text="x", tone="dry"),
     "B has no model": lambda a: pipeline(a("A"), pipeline(a("B", model=None)))("x"),
 }

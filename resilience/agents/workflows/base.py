@@ -1,6 +1,6 @@
 """What all workflows share: their options, their checks and their one run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any, TypedDict
@@ -99,6 +99,10 @@ class Workflow(Composite):
         for step in self._receivers():
             step.check(value)
 
+    def check_fed(self, names: Collection[str], spare: bool, context: str) -> None:
+        for step in self._receivers():
+            step.check_fed(names, spare, context)
+
     def parameter_names(self) -> set[str] | None:
         each = [step.parameter_names() for step in self._receivers()]
         return (
@@ -111,12 +115,13 @@ class Workflow(Composite):
             run = stack.run(self.name, max_cost=self.max_cost, timeout=self.timeout)
             steps = {step.name: StepResult(name=step.name) for step in self.steps}
             result = WorkflowResult(name=self.name, record=run.record, steps=steps)
-            job, began = Job(port, stack, run, result), monotonic()
             with run, run.part() as whole:
+                job, began = Job(port, stack, run, whole, result), monotonic()
                 try:
                     result.content = await self._perform(job, value)
                 except BaseException as error:
                     job.stop("failure" if isinstance(error, Exception) else "cancelled")
+                    whole.stop()  # Threads that it leaves behind must spend no more.
                     result.error = error
                     _attach(result, error)
                     raise
@@ -124,9 +129,9 @@ class Workflow(Composite):
                     job.skip_the_rest()
                     result.calls = whole.calls
                     result.duration_ms = (monotonic() - began) * 1000
-        statuses = {step.status for step in result.steps.values()}
-        if "completed" in statuses:
-            result.status = "partial" if result.stopped or "failed" in statuses else "success"
+        if result.results:
+            flawed = any(s.reason and s.status != "skipped" for s in result.steps.values())
+            result.status = "partial" if result.stopped or flawed else "success"
         return result
 
     async def _perform(self, job: Job, value: Any) -> Any:
@@ -135,6 +140,12 @@ class Workflow(Composite):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} of {len(self.steps)} steps>"
+
+
+def checked_hook(name: str, hook: Any) -> Any:
+    if not (hook is None or callable(hook)):
+        raise InputError(f"{name} cannot be a {type(hook).__name__}: give a function.")
+    return hook
 
 
 def _attach(result: WorkflowResult, error: Any) -> None:

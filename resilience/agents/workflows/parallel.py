@@ -35,33 +35,32 @@ class parallel(Workflow):
         self._fail_fast = fail_fast
         self._workers = min(concurrency, len(self.steps))
 
+    def check_ready(self) -> None:
+        super().check_ready()
+        for step in self._aggregate:
+            step.check_follows(self.name, {each.name for each in self.steps})
+
     async def _perform(self, job: Job, value: Any) -> Any:
         waiting = deque(self.steps)
 
         async def work() -> None:
             # One branch's refusal at the cost cap does not stop the rest: a cheaper one may fit.
-            while job.run.time_left > 0:
+            while waiting and not await job.interruption():
                 try:
                     step = waiting.popleft()
                 except IndexError:
                     return
                 taken = await job.take(step, value)
-                if self._fail_fast and taken.error is not None:
-                    waiting.clear()
+                if self._fail_fast:
                     job.raise_if_failed(taken)
 
-        try:
-            await side_by_side(job.port, work, self._workers, job.run.time_left)
-            if waiting:
-                job.stop("timeout")
-        finally:
-            waiting.clear()
+        usually, job.punctual = job.punctual, True
+        await side_by_side(job.port, work, self._workers, job.run.time_left)
+        job.punctual = usually
         job.skip_the_rest()
-        if self._fail_fast and job.result.stopped:
+        if self._fail_fast and job.result.stopped == "timeout":
             raise job.result.error or out_of_time()
-        content: Any = job.result.results
-        for step in self._aggregate if content else ():
-            taken = await job.take(step, content)
-            job.raise_if_failed(taken)
-            content = taken.content
+        content = job.result.results
+        if content and self._aggregate:
+            return await job.must_take(self._aggregate[0], content, last=True)
         return content

@@ -6,10 +6,9 @@ from types import MappingProxyType
 from typing import Any, Literal, Unpack
 
 from resilience.agents.errors import InputError
-from resilience.agents.workflows.base import Shared, Workflow
+from resilience.agents.workflows.base import Shared, Workflow, checked_hook
 from resilience.agents.workflows.job import Job
 from resilience.agents.workflows.steps import Step, as_steps
-from resilience.agents.workflows.waiting import out_of_time
 
 
 class pipeline(Workflow):
@@ -29,7 +28,7 @@ class pipeline(Workflow):
             raise InputError(f'on_step_failure is "abort" or "skip", not {on_step_failure!r}.')
         is_table = len(steps) == 1 and isinstance(steps[0], Mapping | list)
         super().__init__(as_steps(steps[0] if is_table else steps, "pipeline"), (), options)
-        self._before_step = before_step
+        self._before_step = checked_hook("before_step", before_step)
         self._aborts = on_step_failure == "abort"
 
     def _receivers(self) -> Sequence[Step]:
@@ -38,17 +37,16 @@ class pipeline(Workflow):
     def check_ready(self) -> None:
         super().check_ready()
         for before, step in pairwise(() if self._before_step else self.steps):
-            if step.agent and (given := before.output_names()) is not None:
-                spare = given.isdisjoint(step.parameter_names() or ())
-                step.check_fed(given, spare, f", which {before.name} does not give")
+            if (given := before.output_names()) is not None:
+                step.check_follows(before.name, given)
 
     async def _perform(self, job: Job, value: Any) -> Any:
         results: dict[str, Any] = {}
         view = MappingProxyType(results)
         for step in self.steps:
-            if job.must_stop(job.run.time_left):
-                if self._aborts:
-                    raise out_of_time()
+            if (interruption := await job.interruption()) and self._aborts:
+                raise interruption
+            if job.result.stopped and not self._aborts:
                 break
             given = self._before_step and await job.hook(self._before_step, step.name, value, view)
             taken = await job.take(step, value if given is None else given)

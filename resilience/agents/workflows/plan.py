@@ -1,7 +1,8 @@
 """`plan`: steps in order, then an assembly that runs whatever became of them."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from math import inf
@@ -10,10 +11,12 @@ from typing import Any, Unpack
 from budgets.options import Duration, seconds
 from resilience.agents.errors import InputError
 from resilience.agents.results import fields_of
-from resilience.agents.workflows.base import Shared, Workflow
+from resilience.agents.workflows.base import Shared, Workflow, checked_hook
 from resilience.agents.workflows.job import Job
 from resilience.agents.workflows.results import PlanState, StepResult, StepStatus
 from resilience.agents.workflows.steps import Step, as_step, as_steps
+from resilience.core.errors import StoreUnavailableError
+from resilience.engine.runs import Run
 
 log = logging.getLogger("resilience")
 
@@ -53,15 +56,12 @@ class plan(Workflow):
         self._assembly = None if assemble is None else as_step(assemble, "assemble")
         last = [self._assembly] if self._assembly else []
         super().__init__(as_steps(steps, "plan"), last, options)
-        self._cancelled = getattr(cancel, "is_set", cancel)
-        for name, hook in (("cancel", self._cancelled), ("on_event", on_event)):
-            if not (hook is None or callable(hook)):
-                raise InputError(f"{name} cannot be a {type(hook).__name__}: give a function.")
+        self._cancelled = checked_hook("cancel", getattr(cancel, "is_set", cancel))
         if not isinstance(reserve, int | float) or not 0 <= reserve < 1:
             raise InputError(f"reserve is a share from 0 to below 1, not {reserve!r}.")
         self._share = 1 - Decimal(str(reserve)) if self._assembly else Decimal(1)
         self._step_timeout = None if step_timeout is None else seconds(step_timeout, "step_timeout")
-        self._on_event = on_event
+        self._on_event = checked_hook("on_event", on_event)
         self._numbers = {step.name: number for number, step in enumerate(self._every_step, 1)}
 
     def _receivers(self) -> Sequence[Step]:
@@ -69,13 +69,18 @@ class plan(Workflow):
 
     def check(self, value: Any) -> None:
         fields = fields_of(value)
-        known, spare = {*PlanState.BUILT_IN, *fields}, value is not None and not fields
+        self.check_fed(fields, value is not None and not fields, "")
+
+    def check_fed(self, names: Collection[str], spare: bool, context: str) -> None:
+        known = {*PlanState.BUILT_IN, *names}
         for step in self._every_step:
             step.check_fed(known, spare, ", which neither the input nor an earlier step gives")
             known.add(step.name)
 
     async def _perform(self, job: Job, value: Any) -> Any:
         state = PlanState(value, dict(job.result.steps))
+        job.punctual = True
+        job.cancels += (self._cancelled,) if self._cancelled else ()
         for each in state.steps.values():
             await self._tell(job, each.name, "pending")
         try:
@@ -88,35 +93,45 @@ class plan(Workflow):
                 await self._tell(job, each.name, "skipped", each.reason)
         if self._assembly is None:
             return state.results
-        state.assembling = True
-        taken = await self._take(job, self._assembly, state, None)
+        state.assembling, job.cancels = True, ()
+        taken = await self._take(job, self._assembly, state)
         job.raise_if_failed(taken)
         return taken.content
 
     async def _take_steps(self, job: Job, state: PlanState) -> None:
         time = job.run.time_left * float(self._share)
-        money = None if self.max_cost is None or self._share == 1 else self.max_cost * self._share
-        if job.must_stop(time):
-            return
-        with job.run.part(max_cost=money, timeout=None if time == inf else time) as share:
+        with ExitStack() as parts:
+            for run in job.ceilings.values() if self._share < 1 else ():
+                parts.enter_context(run.part(max_cost=await self._steps_ceiling(job, run)))
+            share = parts.enter_context(job.run.part(timeout=time if 0 < time < inf else None))
             for step in self.steps:
-                if self._cancelled is not None and await job.hook(self._cancelled):
-                    job.stop("cancelled")
-                if job.must_stop(share.time_left):
+                if await job.interruption(share) or job.result.stopped:
                     return
-                taken = await self._take(job, step, state, self._step_timeout or self.timeout)
+                taken = await self._take(job, step, state)
                 if taken.status == "completed":
                     state.results[step.name] = taken.content
-                else:
-                    job.must_stop(share.time_left)
+            if taken.reason:
+                await job.interruption(share)
 
-    async def _take(
-        self, job: Job, step: Step, state: PlanState, timeout: float | None
-    ) -> StepResult:
+    async def _steps_ceiling(self, job: Job, run: Run) -> Decimal:
+        """Where the steps must stop, for the assembly to have its share of what a run has left."""
+        assert run.max_cost is not None
+        spent = Decimal()
+        if run is not job.run:
+            with suppress(StoreUnavailableError):  # The steps' calls will say so.
+                spent = min(await job.port.offload(lambda: run.spent), run.max_cost)
+        return spent + (run.max_cost - spent) * self._share
+
+    async def _take(self, job: Job, step: Step, state: PlanState) -> StepResult:
         await self._tell(job, step.name, "in_progress")
-        judge = None if step is self._assembly else _what_the_records_show
         try:
-            return await job.take(step, state, timeout, judge)
+            if state.assembling:
+                return await job.take(step, state, last=True)
+            taken = await job.take(step, state, self._step_timeout)
+            # A workflow that lacks some of its steps has said so, and its results are of use.
+            if not taken.reason:
+                job.overrule(taken, _what_the_records_show(taken))
+            return taken
         finally:
             taken = job.result.steps[step.name]
             await self._tell(job, step.name, taken.status, taken.reason)

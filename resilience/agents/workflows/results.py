@@ -45,7 +45,7 @@ class _Outcome(Content):
 class StepResult(_Outcome):
     status: StepStatus = "pending"
     reason: str | None = None
-    """Why it failed or was skipped, in words that are safe to store."""
+    """Why it failed, was skipped or was done only in part, in words that are safe to store."""
     result: Any = None
     """What the step returned, such as an agent's `Result`."""
     tools: list[ToolRun] = field(default_factory=list)

@@ -1,6 +1,6 @@
 """`router`: a classifier chooses the step that takes the input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from typing import Any, Unpack
 
@@ -9,7 +9,6 @@ from resilience.agents.results import fields_of
 from resilience.agents.workflows.base import Shared, Workflow
 from resilience.agents.workflows.job import Job
 from resilience.agents.workflows.steps import Step, as_step, as_steps
-from resilience.agents.workflows.waiting import out_of_time
 
 
 class router(Workflow):
@@ -38,7 +37,7 @@ class router(Workflow):
         if isinstance(default, str | Enum):
             self._default = self._find(_name(default))
             if self._default is None:
-                raise self._unknown(_name(default), "default is")
+                raise self._unknown(_name(default), "The router's default is")
         elif default is not None:
             self._default = as_step(default, "default")
             steps.append(self._default)
@@ -72,26 +71,28 @@ class router(Workflow):
                 problems.append(problem)
         raise problems[0]
 
+    def check_fed(self, names: Collection[str], spare: bool, context: str) -> None:
+        self._classifier.check_fed(names, spare, context)
+
     async def _perform(self, job: Job, value: Any) -> Any:
-        verdict = await job.take(self._classifier, value)
-        job.raise_if_failed(verdict)
-        step = self._choose(verdict.content)
+        step = self._choose(await job.must_take(self._classifier, value))
         job.result.route = step.name
-        if job.must_stop(job.run.time_left):
-            raise out_of_time()
+        if interruption := await job.interruption():
+            raise interruption
         job.stack.emit("delegation", step.name, router=self.name)
-        taken = await job.take(step, value)
-        job.raise_if_failed(taken)
-        return taken.content
+        return await job.must_take(step, value)
 
     def _choose(self, verdict: Any) -> Step:
         fields = fields_of(verdict)
         self._check_fields(fields)
         name = _name(fields[self._field] if fields else verdict)
-        sure = self._threshold is None or float(fields["confidence"] or 0) >= self._threshold
+        try:
+            sure = self._threshold is None or float(fields["confidence"] or 0) >= self._threshold
+        except (TypeError, ValueError):
+            raise InputError(f"The confidence of {self.name}'s classifier is no number.") from None
         step = (self._find(name) if sure else None) or self._default
         if step is None:
-            raise self._unknown(name, "has no default, and its classifier chose")
+            raise self._unknown(name, "The router has no default, and its classifier chose")
         return step
 
     def _find(self, name: str) -> Step | None:
@@ -99,8 +100,7 @@ class router(Workflow):
         return self._routes.get(name) or self._loosely.get(name.strip(" \t\r\n.\"'`").casefold())
 
     def _unknown(self, name: str, how: str) -> UnknownRouteError:
-        whose = "The router's" if how == "default is" else "The router"
-        message = f"{whose} {how} {name!r:.60}. The routes are {', '.join(self._routes):.400}."
+        message = f"{how} {name!r:.60}. The routes are {', '.join(self._routes):.400}."
         return UnknownRouteError(message, route=name)
 
 

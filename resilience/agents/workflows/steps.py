@@ -1,8 +1,7 @@
 """A step: an agent, a workflow or a function, and how each takes its input."""
 
 from collections.abc import Collection, Iterable, Mapping
-from inspect import iscoroutinefunction
-from math import inf
+from inspect import iscoroutinefunction, signature
 from typing import Any
 
 from budgets.labels import label_value
@@ -28,6 +27,10 @@ class Composite:
 
     def check_ready(self) -> None:
         """The same, for whatever input."""
+        raise NotImplementedError
+
+    def check_fed(self, names: Collection[str], spare: bool, context: str) -> None:
+        """The same, for an input of which only the names of its fields are known."""
         raise NotImplementedError
 
     def parameter_names(self) -> set[str] | None:
@@ -59,6 +62,8 @@ class Step:
         self.workflow = action if isinstance(action, Composite) else None
         usual = action.name if self.workflow else getattr(action, "__name__", "<lambda>")
         self.name = label_value("step", name or usual.replace("<lambda>", "step"))
+        if not (self.agent or self.workflow):
+            _check_takes_input(action, self.name)
         self.timeout = None if timeout is None else seconds(timeout, "timeout")
         tools = [requires] if isinstance(requires, str) or callable(requires) else requires
         self.requires = tuple(getattr(each, "__name__", each) for each in tools)
@@ -88,6 +93,13 @@ class Step:
             parameters = parameters_of(self.agent)
             if missing := [name for name in parameters.required if name not in names][spare:]:
                 raise parameters.missing(missing, context)
+        elif self.workflow:
+            self.workflow.check_fed(names, spare, context)
+
+    def check_follows(self, source: str, names: set[str]) -> None:
+        """Check that it can take the content of `source`, which has these fields."""
+        spare = self.agent is None or names.isdisjoint(self.parameter_names() or ())
+        self.check_fed(names, spare, f", which {source} does not give")
 
     def parameter_names(self) -> set[str] | None:
         if self.agent:
@@ -100,7 +112,7 @@ class Step:
             return None
         return {*self.agent.schema.model_fields} if self.agent.schema else set()
 
-    async def run(self, port: Port, value: Any, time_left: float = inf) -> Any:
+    async def run(self, port: Port, value: Any, time_left: float) -> Any:
         if self.workflow:
             return await self.workflow.run(port, value)  # which keeps the deadline itself
         started: Any
@@ -130,6 +142,17 @@ class Step:
             return named
         free = [name for name in parameters.required or parameters.names[:1] if name not in named]
         return named | {free[0]: value} if free and value is not None else named
+
+
+def _check_takes_input(function: Any, name: str) -> None:
+    try:
+        signature(function, follow_wrapped=False).bind(None)
+    except TypeError as misfit:
+        raise InputError(
+            f"The step {name!r} must take one argument, its input: {misfit}."
+        ) from None
+    except ValueError:
+        pass  # Some built-ins have no signature.
 
 
 def as_step(given: Any, name: str | None = None) -> Step:

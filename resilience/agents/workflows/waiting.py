@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextvars import copy_context
 from functools import cache, partial
 from inspect import isawaitable
@@ -13,9 +13,12 @@ from typing import Any
 
 from resilience.core.errors import DeadlineExceededError
 from resilience.core.port import Port, drive
+from resilience.engine.parts import Part
 
-GRACE = 0.1
+GRACE = 0.02
 """Seconds past a deadline before a step is given up, so that its calls' own limits act first."""
+WIND_UP = 0.25
+"""Seconds for a call that is ending to note its cost, or for a last step that begins late."""
 
 
 def out_of_time() -> DeadlineExceededError:
@@ -63,12 +66,16 @@ async def outcome(port: Port, value: Any, seconds: float = inf) -> Any:
 
 async def _within(awaitable: Awaitable[Any], seconds: float) -> Any:
     try:
-        async with asyncio.timeout(None if seconds == inf else seconds + GRACE) as limit:
+        async with asyncio.timeout(None if seconds == inf else seconds) as limit:
             return await awaitable
     except TimeoutError:
         if limit.expired():
             raise out_of_time() from None
         raise
+    except asyncio.CancelledError as cancel:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("Something that the step awaited was cancelled.") from cancel
 
 
 @cache
@@ -79,10 +86,12 @@ def _shared_loop(_process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def detached(work: Coroutine[Any, Any, Any], seconds: float) -> Any:
+def detached(work: Coroutine[Any, Any, Any], seconds: float, part: Part) -> Any:
     """Run blocking work on a thread, which is left behind if it outlasts its time."""
     future = in_thread(partial(drive, work))
-    if not wait([future], seconds + 2 * GRACE).done:
+    if not wait([future], seconds).done and any(each.status == "running" for each in part.calls):
+        wait([future], WIND_UP)
+    if not future.done():
         raise out_of_time()
     return future.result()
 
@@ -90,7 +99,7 @@ def detached(work: Coroutine[Any, Any, Any], seconds: float) -> Any:
 async def side_by_side(
     port: Port, work: Callable[[], Coroutine[Any, Any, None]], count: int, seconds: float
 ) -> None:
-    """Run `count` workers. If one raises, tasks are cancelled; threads can only be waited for."""
+    """Run `count` workers. If one raises, tasks are cancelled and threads are left behind."""
     workers: list[Any]
     if port.is_async:
         workers = [asyncio.create_task(work()) for _ in range(count)]
@@ -102,7 +111,9 @@ async def side_by_side(
             await asyncio.gather(*workers, return_exceptions=True)
     else:
         workers = [in_thread(lambda: drive(work())) for _ in range(count)]
-        wait(workers, None if seconds == inf else seconds + 2 * GRACE)
+        # Steps keep their own time, so this limit is for a hook that stalls.
+        wait(workers, None if seconds == inf else seconds + 2 * WIND_UP, FIRST_EXCEPTION)
+        wait(workers, WIND_UP)
     for worker in workers:
         if worker.done() and not worker.cancelled():
             worker.result()
