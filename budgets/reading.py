@@ -86,6 +86,9 @@ class Reading:
                     started_at=bounds[0],
                     resets_at=bounds[1],
                     set_by_hand=by_hand != "?",
+                    limit_known=not (
+                        declared.varies and limit is None and applied == by_hand == "?"
+                    ),
                 )
 
     def _scopes(self, ledger: Ledger, family: str) -> list[str]:

@@ -24,6 +24,12 @@ class Whose(NamedTuple):
             raise ValueError("Give either labels, for one scope, or per, for each: not both.")
         return cls(as_labels(scope), tuple(sorted(names)))
 
+    def replaces(self, budget: Declared) -> bool:
+        """Whether a limit set for these is that budget's, given its unit and period."""
+        if budget.ledger.per or self.per:
+            return budget.ledger.per == (self.per or tuple(sorted(self.labels)))
+        return budget.only == self.labels
+
     def __str__(self) -> str:
         each = self.per and f"each {' and '.join(self.per)}"
         return each or show_scope(self.labels) or "all calls"
@@ -44,17 +50,18 @@ class Setting(NamedTuple):
         *,
         must_exist: bool = True,
     ) -> Self:
-        labels, per = whose
+        # A status shows a budget's `only` labels too, but it is set by its `per` labels alone.
+        if not any(whose.replaces(each) for each in declared if each.ledger.period == period):
+            for each in declared:
+                own = {name: whose.labels.get(name, "") for name in each.ledger.per}
+                if own and each.ledger.period == period and own | each.only == whose.labels:
+                    whose = Whose(own, ())
         units = {
             each.ledger.unit
             for each in declared
             if each.ledger.period == period
             and unit in (None, each.ledger.unit)
-            and (
-                each.ledger.per == (per or tuple(sorted(labels)))
-                if each.ledger.per or per
-                else each.only == labels
-            )
+            and whose.replaces(each)
         }
         if must_exist and declared and not units:
             raise ValueError(

@@ -24,6 +24,8 @@ class BudgetStatus:
     started_at: datetime | None
     resets_at: datetime | None
     set_by_hand: bool = False
+    limit_known: bool = True
+    """False if `limit` is None only because no call has yet asked the code's function for it."""
 
     @property
     def used(self) -> Decimal:

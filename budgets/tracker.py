@@ -126,6 +126,10 @@ class BudgetTracker:
         namespace.log_change(action, what, reason, by)
         return entries
 
+    def known(self) -> list[Declared]:
+        """This stack's budgets, and all that workers have published."""
+        return [*self._own, *map(Declared.read, self._source.namespace.declared("budget"))]
+
     astatus = in_thread(status)
     aremaining = in_thread(remaining)
     aexceeded = in_thread(exceeded)
@@ -161,5 +165,4 @@ class BudgetTracker:
         self, period: str, unit: Unit | None, whose: Whose, *, must_exist: bool
     ) -> Setting:
         self._declared(period)  # It checks the period, and publishes this stack's budgets.
-        declared = [*self._own, *map(Declared.read, self._source.namespace.declared("budget"))]
-        return Setting.find(declared, period, unit, whose, must_exist=must_exist)
+        return Setting.find(self.known(), period, unit, whose, must_exist=must_exist)

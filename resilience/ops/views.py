@@ -53,14 +53,17 @@ def breaker_table(entries: Sequence[BreakerStatus]) -> Table:
     return Table(("Model", "Endpoint", "State", ">Failed", ">Ends in", "Why"), rows)
 
 
+def in_order(entries: Sequence[BudgetStatus]) -> list[BudgetStatus]:
+    """Budgets for all calls first, then money before other units, then short periods."""
+    return sorted(entries, key=lambda e: (bool(e.scope), e.unit != "usd", PERIODS.index(e.period)))
+
+
 def budget_table(entries: Sequence[BudgetStatus]) -> Table:
-    entries = sorted(
-        entries, key=lambda e: (bool(e.scope), e.unit != "usd", PERIODS.index(e.period))
-    )
+    entries = in_order(entries)
     columns: dict[str, list[Any]] = {
         "Budget": [budget_name(e.period, e.unit, e.enforcement) for e in entries],
         "For": [scope_words(each.scope) for each in entries],
-        ">Limit": [_limit(amount(e.unit, e.limit) or "none", e.set_by_hand) for e in entries],
+        ">Limit": [_limit(_budget_limit(each), each.set_by_hand) for each in entries],
         ">Spent": [amount(each.unit, each.spent) for each in entries],
         ">Held": [amount(each.unit, each.held) for each in entries],
         ">Unconfirmed": [amount(each.unit, each.unconfirmed) for each in entries],
@@ -89,6 +92,10 @@ def limit_table(entries: Sequence[LimitStatus]) -> Table:
         for each in entries
     ]
     return Table(("Rate", "For", "Endpoint", ">Limit", ">In use", ""), rows, _legend(entries))
+
+
+def _budget_limit(entry: BudgetStatus) -> str:
+    return amount(entry.unit, entry.limit) or ("none" if entry.limit_known else "?")
 
 
 def _why(entry: BreakerStatus) -> str | None:

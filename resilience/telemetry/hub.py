@@ -70,7 +70,7 @@ class Telemetry:
         self.tally = tally_for(namespace.name, max_label_values)
         self._lanes = [Lane(sink, self.tally) for sink in sinks]
         self._tracing = any(lane.traces for lane in self._lanes)
-        self.alerts = Alerts(namespace, alerts) if alerts else None
+        self.alerts = Alerts(namespace, alerts, budgets.known) if alerts else None
         self.writer = open_writer(history, namespace.name, namespace.clock)
         named: dict[str, Consumer | None] = {"alerts": self.alerts, "history": self.writer}
         self._consumers = {k: v for k, v in named.items() if v is not None}

@@ -189,3 +189,42 @@ def test_a_refusal_gives_a_long_wait_in_hours(make_local_stack, dollar_calls, as
     clock.advance(29 * 60)
     with pytest.raises(BudgetExceededError, match=r"Try again in 11h 31m\."):
         ask(stack)
+
+
+@pytest.mark.parametrize("command", ["status", "forecast"])
+def test_a_table_keeps_to_the_biggest_spenders(run, app, monkeypatch, command):
+    monkeypatch.setattr("resilience.ops.commands.budgets._SHOWN", 1)
+    result = run("budgets", command)
+    assert ("acme" in result.out, "globex" in result.out) == (True, False)
+    assert "--all" in result.err
+    assert "globex" in run("budgets", command, "--all").out
+
+
+def test_a_soft_limits_alert_never_lowers_the_hard_one(run, make_stack, dollar_calls, ask):
+    seen = []
+    soft = Budget(daily=1, monthly=1, per="tenant", enforcement="soft", warn_at=None)
+    stack = make_stack(soft, Budget(daily=50, per="tenant"), alerts=[seen.append], **dollar_calls)
+    ask(stack, tenant="acme")
+    assert [run(*alert.command.split()[1:]).code for alert in seen] == [0, 0]
+    limits = {(e.period, e.enforcement): e.limit for e in stack.budgets.status()}
+    assert limits == {("daily", "soft"): 1, ("daily", "hard"): 50, ("monthly", "soft"): 2}
+
+
+def test_set_takes_a_scope_as_status_shows_it(run, make_stack, dollar_calls, ask):
+    stack = make_stack(Budget(daily=1, per="tenant", only={"plan": "free"}), **dollar_calls)
+    ask(stack, tenant="acme", plan="free")
+    assert "plan=free tenant=acme" in run("budgets", "status").out
+    assert run("budgets", "set", "daily", "2", "plan=pro", "tenant=acme").code == 2
+    assert run("budgets", "set", "daily", "2", "plan=free", "tenant=acme").code == 0
+    assert ask(stack, tenant="acme", plan="free").status == "success"
+    assert run("budgets", "unset", "daily", "plan=free", "tenant=acme").code == 0
+
+
+def test_a_limit_that_no_call_has_worked_out_is_not_shown_as_none(run, make_stack, ask):
+    plans = {"acme": None, "globex": 5}
+    ask(
+        make_stack(Budget(daily=lambda labels: plans[labels["tenant"]], per="tenant")),
+        tenant="acme",
+    )
+    rows = [run("budgets", "status", f"tenant={name}").out.splitlines()[1] for name in plans]
+    assert [row.split()[2] for row in rows] == ["none", "?"]

@@ -1,15 +1,16 @@
 """`resilience budgets`."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, get_args
 
 import typer
 
 from budgets import BudgetStatus, Forecast
-from budgets.declared import Declared
 from budgets.ledger import Unit as LedgerUnit
 from budgets.periods import PERIODS
 from budgets.setting import Setting, Whose, describe
+from budgets.status import forecast as project
 from resilience.ops.invocation import Invocation, invocation
 from resilience.ops.output import (
     CommandError,
@@ -27,6 +28,7 @@ from resilience.ops.views import (
     budget_json,
     budget_name,
     budget_table,
+    in_order,
     scope_words,
     time_until,
 )
@@ -37,6 +39,9 @@ app = typer.Typer(name="budgets", help="See, set and reset budgets.", no_args_is
 _SHOWN = 50
 
 Unit = Annotated[str | None, typer.Option("--unit", metavar="UNIT", help="usd, tokens or calls.")]
+All = Annotated[
+    bool, typer.Option("--all", help=f"Not only each budget's {_SHOWN} biggest spenders.")
+]
 
 
 def _words(metavar: str) -> Any:
@@ -45,23 +50,11 @@ def _words(metavar: str) -> Any:
 
 @app.command(context_settings=FREE_WORDS)
 def status(
-    ctx: typer.Context,
-    labels: Labels = None,
-    everything: Annotated[
-        bool, typer.Option("--all", help=f"Not only each budget's {_SHOWN} biggest spenders.")
-    ] = False,
-    as_json: Json = False,
+    ctx: typer.Context, labels: Labels = None, everything: All = False, as_json: Json = False
 ) -> None:
     """Show what is spent, held and left."""
     given, words = invocation(ctx), Words.read(labels, PERIODS)
-    period = words.only_name()
-    if words.labels or everything or as_json:
-        entries = given.budgets.status(period, **words.labels)
-    else:
-        entries = given.budgets.overview(_SHOWN)
-        if len(given.budgets.overview(_SHOWN + 1)) > len(entries):
-            note(f"These are each budget's {_SHOWN} biggest spenders. --all shows the rest.")
-    _report(given, [each for each in entries if period in (None, each.period)], words, as_json)
+    _report(given, _entries(given, words, everything or as_json), words, as_json)
 
 
 @app.command(context_settings=FREE_WORDS)
@@ -78,7 +71,7 @@ def top(
 ) -> None:
     """Show the biggest spenders of each budget that is kept per label."""
     given, rest = invocation(ctx), []
-    labels = {name for each in _declared(given) for name in each.ledger.per}
+    labels = {name for each in given.reader.budgets.known() for name in each.ledger.per}
     for word in which or ():
         if word.isdecimal():
             most = int(word)
@@ -93,10 +86,14 @@ def top(
 
 
 @app.command(context_settings=FREE_WORDS)
-def forecast(ctx: typer.Context, labels: Labels = None, as_json: Json = False) -> None:
+def forecast(
+    ctx: typer.Context, labels: Labels = None, everything: All = False, as_json: Json = False
+) -> None:
     """Show where spending is heading, at its average rate so far."""
     given, words = invocation(ctx), Words.read(labels, PERIODS)
-    entries = given.budgets.forecast(words.only_name(), **words.labels)
+    found = _entries(given, words, everything or as_json)
+    now = datetime.fromtimestamp(given.reader._setup.namespace.now(), UTC)
+    entries = [project(each, now) for each in in_order(found)]
     if as_json:
         print_json(entries)
     elif entries:
@@ -118,7 +115,7 @@ def set_(
     """Set a limit that wins over the code's, at once."""
     given, words = invocation(ctx), Words.read(setting, PERIODS)
     limits = words.amounts("budgets set daily 50 tenant=acme")
-    whose, declared = Whose.read(words.labels, label_names(per)), _declared(given)
+    whose, declared = Whose.read(words.labels, label_names(per)), given.reader.budgets.known()
     if unit not in (None, *get_args(LedgerUnit)):
         raise ValueError(f"--unit is 'usd', 'tokens' or 'calls', not {unit!r}.")
     # All are checked before any is set.
@@ -187,12 +184,18 @@ def reset(
     say(f"Zeroed {what} in {count}.")
 
 
+def _entries(given: Invocation, words: Words, everything: bool) -> list[BudgetStatus]:
+    period, budgets = words.only_name(), given.budgets
+    if words.labels or everything:
+        return budgets.status(period, **words.labels)
+    entries = budgets.overview(_SHOWN)
+    if len(budgets.overview(_SHOWN + 1)) > len(entries):
+        note(f"These are each budget's {_SHOWN} biggest spenders. --all shows the rest.")
+    return [each for each in entries if period in (None, each.period)]
+
+
 def _options(whose: Whose, unit: str | None, reason: str | None, by: str | None) -> dict[str, Any]:
     return whose.labels | {"unit": unit, "per": whose.per, "reason": reason, "by": by}
-
-
-def _declared(given: Invocation) -> list[Declared]:
-    return [Declared.read(each) for each in given.declared("budget")]
 
 
 def _warn_if_idle(entries: Sequence[BudgetStatus], words: Words) -> None:
@@ -212,7 +215,7 @@ def _report(
 
 
 def _found_none(given: Invocation, words: Words) -> None:
-    if declared := _declared(given):
+    if declared := given.reader.budgets.known():
         given.found_none(f"such spend{f' for {scope_words(words.labels)}' if words.labels else ''}")
         note(f"The workers' budgets are: {describe(declared)}.")
     else:

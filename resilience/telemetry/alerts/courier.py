@@ -5,9 +5,11 @@ import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import islice
 
+from budgets.declared import Declared
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.process import Worker, renew_after_fork
 from resilience.store.namespace import Namespace
@@ -26,6 +28,8 @@ MAX_WAITING = 1000
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 60.0
 FAILURES_WORTH_WAITING_FOR = 4
 
+Budgets = Callable[[], Sequence[Declared]]
+
 delivering = ContextVar("resilience_delivering", default=False)
 
 # An idle courier ends with its stack. One that has work outlives it.
@@ -33,10 +37,10 @@ _busy: set["Courier"] = set()
 
 
 class Courier:
-    def __init__(self, namespace: Namespace, destination: Destination) -> None:
+    def __init__(self, namespace: Namespace, destination: Destination, budgets: Budgets) -> None:
         self.destination = destination
         self.cursor = Cursor(namespace, destination)
-        self._namespace = namespace
+        self._namespace, self._budgets = namespace, budgets
         step = weakref.WeakMethod(self._step)
         self._worker = Worker("alerts", lambda: alive() if (alive := step()) else None)
         renew_after_fork(self)
@@ -117,11 +121,14 @@ class Courier:
         while self._inbox and len(self._own) < MAX_WAITING:
             self._own.append(self._inbox.popleft())
         entries: list[tuple[int, str]] = []
+        budgets: Sequence[Declared] = ()
         if self._namespace.outage is None:
             try:
                 wait, entries = self.cursor.take(bool(self._own), unrenewed)
+                budgets = self._budgets() if entries else ()
             except StoreUnavailableError:
-                pass  # The log keeps its notices, and our own alerts need no store.
+                entries = []  # The log keeps its notices, and our own alerts need no store.
+                self.cursor.release(0)
             else:
                 if wait:
                     return min(wait, 0.25)
@@ -132,15 +139,15 @@ class Courier:
             return wait
         pause = 0.0
         try:
-            pause = self._deliver(entries)
+            pause = self._deliver(entries, budgets)
         finally:
             self.cursor.release(pause)
         return 0.0
 
-    def _deliver(self, entries: list[tuple[int, str]]) -> float:
+    def _deliver(self, entries: list[tuple[int, str]], budgets: Sequence[Declared]) -> float:
         """Send the oldest that waits, or a digest. Gives the pause that the fleet must keep."""
         destination = self.destination
-        shared = [(number, alert) for number, entry in entries if (alert := self._wanted(entry))]
+        shared = [(n, alert) for n, entry in entries if (alert := self._wanted(entry, budgets))]
         own = list(islice(self._own, destination.DIGEST_SIZE))
         through = entries[-1][0] if entries else 0
         if not shared and not own:
@@ -161,12 +168,12 @@ class Courier:
                 self._own.popleft()
         return pause
 
-    def _wanted(self, entry: str) -> Alert | None:
+    def _wanted(self, entry: str, budgets: Sequence[Declared]) -> Alert | None:
         kind = entry.split(" ", 2)[1]
         if kind not in self.destination.events:
             return None
         try:
-            return messages.of_entry(entry, self._namespace.name)
+            return messages.of_entry(entry, self._namespace.name, budgets)
         except (ValueError, LookupError, ArithmeticError):
             log.error("A %s notice in the store cannot be read, and is skipped.", kind)
             return None

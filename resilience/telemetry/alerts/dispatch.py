@@ -12,7 +12,7 @@ from resilience.core.records import CallRecord
 from resilience.store.namespace import Namespace
 from resilience.telemetry.alerts import messages
 from resilience.telemetry.alerts.callback import Callback
-from resilience.telemetry.alerts.courier import Courier, delivering
+from resilience.telemetry.alerts.courier import Budgets, Courier, delivering
 from resilience.telemetry.alerts.destination import DeliveryError, Destination
 
 FLUSH_TIMEOUT = 10.0
@@ -29,9 +29,11 @@ class Outcome(NamedTuple):
 class Alerts:
     """Starts no thread, and leaves the store alone, until it is first handed something."""
 
-    def __init__(self, namespace: Namespace, destinations: Iterable[Any]) -> None:
+    def __init__(
+        self, namespace: Namespace, destinations: Iterable[Any], budgets: Budgets = list
+    ) -> None:
         self._namespace = namespace.name
-        self._couriers = [Courier(namespace, _destination(each)) for each in destinations]
+        self._couriers = [Courier(namespace, _destination(each), budgets) for each in destinations]
 
     @property
     def dropped(self) -> int:

@@ -10,9 +10,11 @@ from decimal import Decimal
 from math import ceil
 from typing import Any, NamedTuple
 
+from budgets.declared import Declared
 from budgets.labels import parse_scope, show_scope
 from budgets.ledger import show_amount
 from budgets.money import show
+from budgets.setting import Whose
 from resilience.core.events import Notice
 from resilience.core.records import CallRecord, new_id
 from resilience.store.notices import parse_notice
@@ -39,12 +41,20 @@ class _Words(NamedTuple):
     command: Sequence[str]
 
 
-def of_entry(entry: str, namespace: str) -> Alert:
+def of_entry(entry: str, namespace: str, budgets: Sequence[Declared] = ()) -> Alert:
     """The alert for an entry of the store's log."""
     notice = parse_notice(entry, namespace)
-    # A notice's scope has the `only` labels too, but a limit is set by the `per` labels alone.
-    per = {"per": tuple(parse_scope(entry.split()[2]))} if "period" in notice.details else {}
-    return _of_notice(notice, fingerprint(namespace, entry), per)
+    details, more = notice.details, dict[str, Any]()
+    if "period" in details:
+        # A notice's scope has the `only` labels too, but a limit is set by the `per` labels alone.
+        own = parse_scope(entry.split()[2])
+        whose, kind = Whose(own or dict(notice.scope), ()), (details["unit"], details["period"])
+        more["per"] = tuple(own)
+        if details["enforcement"] == "soft" and any(
+            each.hard and each.ledger[:2] == kind and whose.replaces(each) for each in budgets
+        ):
+            more["under_hard_limit"] = True
+    return _of_notice(notice, fingerprint(namespace, entry), more)
 
 
 def of_own(notice: Notice) -> Alert:
@@ -147,15 +157,17 @@ def _budget(kind: str, scope: Mapping[str, str], details: Mapping[str, Any]) -> 
         state = f"has reached its {details['enforcement']} limit"
         effect = "Calls that do not fit are refused." if hard else "Calls go on."
     resets = f"It resets at {_at(end)}." if (end := details["resets_at"]) else "It never resets."
+    summary = f"The {period} budget{_whose(scope)} {state}: {figures}."
+    labels = [f"{name}={scope[name]}" for name in details["per"] or scope]
+    if details.get("under_hard_limit"):  # `set` would replace that one, and so might lower it.
+        advice = f"{effect} {resets} To see it beside the hard limit:"
+        return _Words(summary, advice, ("budgets", "status", period, *labels))
     raised = 2 * (limit if spent < 2 * limit else Decimal(ceil(spent))) or Decimal(1)
+    in_unit = () if unit == "usd" else ("--unit", unit)
     return _Words(
-        f"The {period} budget{_whose(scope)} {state}: {figures}.",
+        summary,
         f"{effect} {resets} To raise the limit to {show_amount(unit, raised)}:",
-        (
-            *("budgets", "set", period, f"{raised.normalize():f}"),
-            *(f"{name}={scope[name]}" for name in details["per"] or scope),
-            *(() if unit == "usd" else ("--unit", unit)),
-        ),
+        ("budgets", "set", period, f"{raised.normalize():f}", *labels, *in_unit),
     )
 
 
