@@ -59,6 +59,7 @@ def router(url, provider, limits=ROOMY, name=None):
         await asyncio.sleep(0.05)
 
     built = complete(build())
+    complete(asyncio.sleep(0.3))  # for the tasks that it starts, which connect to Redis
     try:
         yield built
     finally:

@@ -65,17 +65,17 @@ class Sdk(NamedTuple):
     """None for litellm."""
     method: Callable | None
     modes: tuple[bool, ...] = (False, True)
-    in_process: bool = True
-    """False if it takes no transport of ours, and so talks to a provider in another process."""
+    long_stream: int = 10_000
+    """Fewer chunks for those that would take many seconds to read so many."""
 
 
 SDKS = {
     "OpenAI chat": Sdk(_openai, _chat),
     "OpenAI responses": Sdk(_openai, _responses),
     "Anthropic": Sdk(_anthropic, _claude),
-    "Google": Sdk(_google, _gemini),
-    "Bedrock": Sdk(lambda _, __, provider: provider.bedrock(), _converse, (False,), False),
-    "litellm": Sdk(None, None, in_process=False),
+    "Google": Sdk(_google, _gemini, long_stream=2000),
+    "Bedrock": Sdk(lambda _, __, provider: provider.bedrock(), _converse, (False,)),
+    "litellm": Sdk(None, None, long_stream=500),
 }
 
 

@@ -18,26 +18,28 @@ PACE = Pace(turns=3, seconds=0.08)
 
 
 def run(quick):
-    long = 1000 if quick else 10_000
-    goals = Goals()
+    scale, goals, shares = 5 if quick else 1, Goals(), {}
     table = Table(
         "Streams on Redis, read to the end: median (µs)",
         (
-            *("Client", f"Added to {SHORT} chunks", f"Added to {long:,} chunks"),
+            *("Client", f"Added to {SHORT} chunks", "Chunks in a long one", "Added to it"),
             *("Bare, per chunk", "Added per chunk", "Share"),
         ),
     )
-    shares = {}
-    with RedisServer() as server, provider_process(SHORT) as few, provider_process(long) as many:
+    with RedisServer() as server, provider_process(SHORT) as few:
         for name, sdk in SDKS.items():
-            for is_async in sdk.modes:
-                _, at_start = _race(server.url, sdk, is_async, few, SHORT, quick)
-                bare, extra = _race(server.url, sdk, is_async, many, long, quick)
-                case, along = f"{name}, {mode(is_async)}", extra - at_start
-                per_chunk = (micros(total / long, 2) for total in (bare, along))
-                table.add(case, micros(at_start), micros(extra), *per_chunk, percent(along, bare))
-                shares[case] = along / bare
-        growth = memory_growth(server.url, long)
+            long = sdk.long_stream // scale
+            with provider_process(long) as many:
+                for is_async in sdk.modes:
+                    bare_start, at_start = _race(server.url, sdk, is_async, few, SHORT, quick)
+                    bare, extra = _race(server.url, sdk, is_async, many, long, quick)
+                    case, along = f"{name}, {mode(is_async)}", extra - at_start
+                    bare -= bare_start
+                    totals = micros(at_start), f"{long:,}", micros(extra)
+                    per_chunk = (micros(total / long, 2) for total in (bare, along))
+                    table.add(case, *totals, *per_chunk, percent(along, bare))
+                    shares[case] = along / bare
+        growth = memory_growth(server.url, 10_000)
     worst = max(shares, key=shares.get)
     goals.share(f"Per chunk, of the SDK's own time, at worst ({worst})", shares[worst], 1, 0.05)
     # Keeping so much as a pointer for each chunk would take eight bytes.

@@ -40,11 +40,13 @@ def run(quick):
         top_seconds = time.perf_counter() - start
         assert len(top) == 10, top
         generate_latest(fleet_registry(large, top=10))
-        longest = max((entry["duration"] for entry in redis.slowlog_get(-1)), default=0) / 1e6
+        slow = [entry["duration"] / 1e6 for entry in redis.slowlog_get(-1)]
     table, goals = Table("A budget for each tenant", ("Figure", "Measured")), Goals()
     for count, each in figures.items():
         table.add(f"Added to a decorated call, {count:,} tenants", f"{micros(each.median)} µs")
     table.add("Redis memory for each tenant", f"{size:,.0f} bytes")
+    table.add("Commands that held Redis for over 10 ms", sum(each > 0.01 for each in slow))
+    longest = max(slow, default=0)
     ratio = figures[many].median / figures[FEW].median
     goals.check(
         f"A call with {many:,} tenants, of one with {FEW}",
