@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from resilience.core.records import CallRecord, RunRecord, Span, new_id
+from resilience.core.records import CallRecord, RunRecord, Span, Status, new_id
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Event(Span):
         *("status", "labels", "metadata", "data"),
     )
 
-    status = "success"
+    status: Status = "success"
 
     record: CallRecord | RunRecord | None = None
     """What a "model" or "run" event stands for."""

@@ -51,13 +51,7 @@ class Port:
 
     async def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
         """Call out to a provider, within the watch's time."""
-        token = current_watch.set(watch)
-        watch.waiting = True
-        try:
-            return function(argument)
-        finally:
-            watch.waiting = False
-            current_watch.reset(token)
+        return watch.over(function, argument)
 
     def next(self, iterator: Any) -> Any:
         return next(iterator, END)

@@ -10,7 +10,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine
 from math import inf
-from time import monotonic
 from typing import Any, Protocol, Self
 
 from resilience.core.call import Call
@@ -36,10 +35,10 @@ class StreamAttempt(Protocol):
 
     call: Call
     watch: Watch
+    timing: Any
 
     def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any: ...
     def first_content(self) -> None: ...
-    def watch_next_chunk(self, silent_for: float) -> bool: ...
     def end_stream(
         self, reader: StreamReader, chunks: int, error: BaseException | None, closed: bool
     ) -> BaseException | None: ...
@@ -51,12 +50,14 @@ class Stream:
     """Iterate it as the call was made: with `for` after a sync call, `async for` after an async."""
 
     _over = True
+    _all_content = False
     _late: BaseException | None = None
     """Why it was ended while no one was reading it."""
 
     def __init__(self, attempt: StreamAttempt, source: Source, reader: StreamReader) -> None:
         self.record: CallRecord = attempt.call.record
         self._attempt = attempt
+        self._watch, self._time_next_wait = attempt.watch, attempt.timing.next_wait
         self._port = attempt.call.port
         self._loop = asyncio.get_running_loop() if self._port.is_async else None
         self._iterator, self._close_source = source
@@ -88,32 +89,33 @@ class Stream:
         return END if self._over else await self._read(step or self._port.next, opening=False)
 
     async def _read(self, step: Callable[[Any], Any], opening: bool) -> Any:
-        attempt, reader = self._attempt, self._reader
+        attempt = self._attempt
         while True:
-            began = monotonic() if attempt.call.idle_timeout != inf else 0.0
             try:
-                if not opening and not attempt.watch_next_chunk(self._silent_for):
-                    raise TimeoutError
-                chunk = await attempt.watched(attempt.watch, step, self._iterator)
+                began = 0.0 if opening else self._time_next_wait(self._silent_for)
+                chunk = await attempt.watched(self._watch, step, self._iterator)
             except BaseException as error:
                 return await self._end(error, closed=False)
             if chunk is END or self._over:
                 return await self._end(None, closed=False)
-            kind = self._feed(chunk)
-            if self.record.content is not None:
-                self.record.content.feed(chunk)
-            if kind == CONTENT:
-                self._chunks += 1
-                self._silent_for = 0.0
-            elif began:
-                self._silent_for += monotonic() - began
-            if opening and reader.error is not None:
+            shown = self._take(chunk, began)
+            if opening and self._reader.error is not None:
                 return await self._end(None, closed=False)
-            if kind != HIDDEN:
+            if shown:
                 return chunk
 
-    def _feed(self, chunk: Any) -> int:
-        return self._reader.feed(chunk)
+    def _take(self, chunk: Any, began: float) -> bool:
+        """Note a chunk, for which the wait began then. False if only we asked for it."""
+        kind = self._reader.feed(chunk)
+        if self.record.content is not None:
+            self.record.content.feed(chunk, self._all_content)
+        if kind == CONTENT or self._all_content:
+            self._chunks += 1
+            self._silent_for = 0.0
+            return True
+        if began:
+            self._silent_for += self._attempt.call.clock.monotonic() - began
+        return kind != HIDDEN
 
     async def _end(self, error: BaseException | None, closed: bool) -> Any:
         if not self._over:
@@ -160,6 +162,16 @@ class Stream:
         return self
 
     def __next__(self) -> Any:
+        # This is `pull` without its coroutines, which would cost more than all the rest of a chunk.
+        while not (self._over or self._ready):
+            try:
+                began = self._time_next_wait(self._silent_for)
+                chunk = self._watch.over(next, self._iterator)
+            except BaseException as error:
+                drive(self._end(None if type(error) is StopIteration else error, closed=False))
+            else:
+                if not self._over and self._take(chunk, began):
+                    return chunk
         chunk = drive(self.pull())
         if chunk is END:
             raise StopIteration
@@ -175,7 +187,8 @@ class Stream:
         return self
 
     async def __anext__(self) -> Any:
-        chunk = await self.pull()
+        waiting = self._over or self._ready
+        chunk = await (self.pull() if waiting else self._read(self._port.next, False))
         if chunk is END:
             raise StopAsyncIteration
         return chunk
@@ -190,6 +203,12 @@ class Stream:
 def _streams() -> list[Stream]:
     """A snapshot, which other threads may outdate but cannot break."""
     return [stream for ref in _open_streams.valuerefs() if (stream := ref()) is not None]
+
+
+def stop_sweeping() -> None:
+    """End the sweeper's thread now, if no stream needs it."""
+    if all(stream._over for stream in _streams()):
+        _sweeper.stop()
 
 
 def abandon_open_streams() -> None:
@@ -213,6 +232,10 @@ class _Sweeper:
         if not self._running:
             self._running = True
             self._worker.wake()
+
+    def stop(self) -> None:
+        self._worker.stop(timeout=1)
+        self._running = False
 
     def _sweep(self) -> float | None:
         self._running = False

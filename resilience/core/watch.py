@@ -1,7 +1,7 @@
 """A time limit on waiting for a provider."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from math import inf
 from time import monotonic
@@ -30,6 +30,16 @@ class Watch:
     def ran_out(self) -> bool:
         """Whether the wait that just failed did so because its time was up."""
         return self.fired or (not self.user_code and monotonic() >= self.due - _TIMER_SLACK)
+
+    def over(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Make a blocking call, whose network reads will ask this watch."""
+        token = current_watch.set(self)
+        self.waiting = True
+        try:
+            return function(argument)
+        finally:
+            self.waiting = False
+            current_watch.reset(token)
 
     async def cancel_when_due(self, awaitable: Awaitable[Any]) -> Any:
         task = self._task = asyncio.current_task()

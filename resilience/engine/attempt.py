@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from budgets.prices import FREE
@@ -258,10 +257,6 @@ class Attempt:
                 self.record.started - call.record.started
             ) * 1000 + waited
         call.record.chosen_model, call.record.used_fallback = call.model, call.target is not None
-
-    def watch_next_chunk(self, silent_for: float) -> bool:
-        """Set the time for the next wait. False if there is none left."""
-        return self.timing.unlimited or self.timing.arm(silent_for).due > monotonic()
 
     def end_stream(
         self, reader: StreamReader, chunks: int, raised: BaseException | None, closed: bool

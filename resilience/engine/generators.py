@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from resilience.core.format import CONTENT, StreamReader
+from resilience.core.format import StreamReader
 from resilience.core.port import END, drive
 from resilience.core.route import Source
 from resilience.core.stream import Stream, StreamAttempt
@@ -39,13 +39,11 @@ class Steps:
 class FunctionStream(Stream):
     """Every item is content: only the function knows what its caller can do without."""
 
+    _all_content = True
+
     def __init__(self, attempt: StreamAttempt, steps: Steps, reader: StreamReader) -> None:
         super().__init__(attempt, (steps, steps.close), reader)
         self._steps = steps
-
-    def _feed(self, chunk: Any) -> int:
-        self._reader.feed(chunk)
-        return CONTENT
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -18,7 +18,7 @@ from resilience.core.clock import Clock
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.events import Notice
 from resilience.core.process import at_exit, serverless_host
-from resilience.core.stream import abandon_open_streams
+from resilience.core.stream import abandon_open_streams, stop_sweeping
 from resilience.engine.holds import unpriced
 from resilience.engine.seen import note_charged
 from resilience.gates.breaker import Breaker
@@ -140,6 +140,7 @@ class Setup:
         self.flush()
         self.telemetry.close()
         self.session.close()
+        stop_sweeping()
 
     def _bound(self, layer: Any) -> Layer:
         bound: Layer

@@ -18,38 +18,49 @@ _WHAT_RAN_OUT = {
 
 
 class Timing:
-    streaming = False
-    """Content has come."""
     _limit = "total"
     _ends = inf
-    _ran_out = False
+    """The limit that comes first, apart from `idle`."""
+    _idle = _wait_ends = inf
+    _streaming = _ran_out = False
 
     def __init__(self, call: Call) -> None:
         self._call = call
+        self._virtual = call.clock.virtual
         self.began = call.clock.monotonic()
         self.watch = Watch(user_code=call.route.user_code)
-        self.unlimited = call.deadline == call.attempt_timeout == call.idle_timeout == inf
 
-    def arm(self, silent_for: float = 0.0) -> Watch:
-        """Set the watch for the next wait."""
-        call, now = self._call, self._call.clock.monotonic()
+    def arm(self) -> Watch:
+        """Set the watch for the wait for a reply, or for a stream's first content."""
+        call = self._call
         limit, ends = "total", call.deadline
         if self.began + call.attempt_timeout < ends:
             limit, ends = "attempt", self.began + call.attempt_timeout
-        if self.streaming:
-            if now + call.idle_timeout - silent_for < ends:
-                limit, ends = "idle", now + call.idle_timeout - silent_for
+        if self._streaming:
+            self._idle = call.idle_timeout
         else:
             if call.share < ends:
                 limit, ends = "share", call.share
             if call.stream and self.began + call.first_token_timeout < ends:
                 limit, ends = "first_token", self.began + call.first_token_timeout
-        self._limit, self._ends = limit, ends
-        self.watch.due = ends if not call.clock.virtual else monotonic() + ends - now
+        self._limit = limit
+        self._ends = self._wait_ends = ends
+        self.watch.due = monotonic() + ends - call.clock.monotonic() if self._virtual else ends
         return self.watch
 
     def start_streaming(self) -> None:
-        self.streaming, self.watch.due = True, inf
+        self._streaming = True
+        self.arm()
+
+    def next_wait(self, silent_for: float) -> float:
+        """Set the watch for a stream's next chunk and give the time, or raise if none is left."""
+        now = self._call.clock.monotonic() if self._virtual else monotonic()
+        ends = now + self._idle - silent_for
+        self._wait_ends = ends = ends if ends < self._ends else self._ends
+        self.watch.due = monotonic() + ends - now if self._virtual else ends
+        if ends <= now:
+            raise TimeoutError
+        return now
 
     def leave_to_requests(self, deadline: float) -> None:
         """A function makes requests that have these limits themselves. Keep only a backstop."""
@@ -64,6 +75,8 @@ class Timing:
         if not (isinstance(raised, Exception) and interrupted and self.watch.ran_out()):
             return raised, failure
         self._ran_out = True
+        if self._wait_ends < self._ends:
+            self._limit, self._ends = "idle", self._wait_ends
         error = DeadlineExceededError(
             f"Stopped waiting for {self._call.model or 'the function'} after "
             f"{self._ends - self.began:.3g} s: {_WHAT_RAN_OUT[self._limit]}.",

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Mapping
 from contextvars import Token
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from budgets.labels import label_value
 from resilience.core.events import Event
-from resilience.core.records import Span
 from resilience.core.scope import Scope, active_scope, current_scope, restore_scope
 from resilience.history.plain import plain
 from resilience.store.namespace import Namespace
@@ -54,7 +53,7 @@ class EventBlock:
         if self._entered is not None:
             raise RuntimeError("This span is in use. Call stack.span(...) again for each block.")
         event = new_event(self._telemetry.namespace, *self._facts)
-        cast(Span, event).status = "running"
+        event.status = "running"
         self._entered = event, active_scope.set(current_scope().replace(parent=event))
         self._telemetry.started(event)
         return event
@@ -66,7 +65,7 @@ class EventBlock:
         event.duration_ms = (self._telemetry.namespace.clock.time() - event.started) * 1000
         event.status, event.data = "success", snapshot(event.data)
         if error is not None:
-            cast(Span, event).status = "timeout" if isinstance(error, TimeoutError) else "error"
+            event.status = "timeout" if isinstance(error, TimeoutError) else "error"
             event.error = event.error_class = type(error).__name__
         self._telemetry.finished(event, True)
 
