@@ -9,6 +9,7 @@ demo: $(VENV)/.runtime
 	@$(BIN)/resilience demo
 
 test: servers lint
+	@$(BIN)/python -m compileall -q resilience budgets
 	$(BIN)/python -m pytest $(ARGS)
 
 # The tests on another Python, as in: make test-python WITH=python3.13
@@ -26,7 +27,7 @@ test-oldest: servers | $(BIN)/uv
 # Runs the tests in a new environment under build/, given a Python and options for the install.
 define test-apart
 $(BIN)/uv venv --quiet --clear --no-python-downloads --python $(1) build/$@
-$(BIN)/uv pip install --quiet --python build/$@ $(2) -e '.[dev]'
+$(BIN)/uv pip install --quiet --compile-bytecode --python build/$@ $(2) -e '.[dev]'
 build/$@/bin/python -m pytest $(ARGS)
 endef
 
@@ -41,6 +42,7 @@ lint: $(VENV)/.dev
 
 bench soak: $(VENV)/.dev
 	@.ci/install redis
+	@$(BIN)/python -m compileall -q resilience budgets
 	$(BIN)/python -m tests.$@ $(ARGS)
 
 servers:
@@ -60,6 +62,8 @@ $(BIN)/uv:
 
 # Both only add to the environment, so neither undoes the other.
 $(VENV)/.dev: EXTRAS := [dev]
+# The tests start many programs, and litellm takes five times as long to import with no bytecode.
+$(VENV)/.dev: COMPILE := --compile-bytecode
 $(VENV)/.runtime $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt -e '.$(EXTRAS)'
+	$(BIN)/uv pip install --quiet $(COMPILE) --python $(BIN)/python --constraint constraints.txt -e '.$(EXTRAS)'
 	@touch $@
