@@ -1,5 +1,4 @@
 """Keeps calls, runs and events in SQL, and answers questions about them.
 
-The write side (`writer`, `rows`, `database`, `totals`, `upkeep`) uses the database's driver alone,
-so that a process which only makes calls never loads SQLAlchemy.
+SQLAlchemy is imported only by what reads, and by the writer's thread when it first has rows.
 """

@@ -7,7 +7,6 @@ import sqlalchemy as sql
 
 from budgets.threads import in_thread
 from resilience.history import upkeep
-from resilience.history.database import open_database
 from resilience.history.errors import HistoryUnavailableError, NotInHistoryError
 from resilience.history.export import ExportFormat, export
 from resilience.history.plain import column_text
@@ -40,18 +39,15 @@ class Calls(Reports):
             telemetry.drain()
             writer.flush()
 
-        self._stack, self._telemetry, self._place = stack, telemetry, writer.place
+        self._stack, self._telemetry = stack, telemetry
+        self.location = writer.database.name
+        """The database, without any password."""
         self._selection, self._clock = Selection(), namespace.clock
-        self._reader = Reader(writer.place, namespace.name, namespace.clock, flush)
+        self._reader = Reader(writer.database, namespace.name, namespace.clock, flush)
 
     @property
     def namespace(self) -> str:
         return self._telemetry.namespace.name
-
-    @property
-    def location(self) -> str:
-        """The database, without any password."""
-        return open_database(self._place).name
 
     def latest(self, limit: int = 100, *, before: str | None = None) -> list[StoredCall]:
         """Newest first. For the next page, give the last call's id as `before`."""

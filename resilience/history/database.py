@@ -1,4 +1,4 @@
-"""Connections to SQLite and PostgreSQL, and the few places where their SQL differs."""
+"""SQLAlchemy connections to SQLite and PostgreSQL, and the few places where their SQL differs."""
 
 import os
 import sqlite3
@@ -6,11 +6,9 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib import import_module
-from importlib.resources import files
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from pydantic_core import to_json
@@ -19,10 +17,14 @@ from resilience.core.process import renew_after_fork
 from resilience.history.errors import HistoryUnavailableError
 from resilience.history.rows import Row
 
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
+
 REVISION = "0001"
 """The latest migration."""
 LOCK_KEY = 0x7265_7369_6C69
 LOCK_SECONDS = 10
+_DEFAULTS = {"connect_timeout": 3, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
 
 
 class Database:
@@ -31,53 +33,70 @@ class Database:
     name: str
     """Says where it is, without any password."""
     dialect: str
-    _connection: Any = None
+    _find_tables: str
 
     def __init__(self) -> None:
         renew_after_fork(self)
 
     def start_afresh(self) -> None:
         self.lock = threading.RLock()
-        self._connection = None
+        self._engine: Engine | None = None
+        self._connection: Connection | None = None
 
-    def connect(self) -> Any:
+    def load(self) -> "Engine":
+        """SQLAlchemy is slow to import, so that is left to the first thread that needs it."""
+        if self._engine is None:
+            with _loading:
+                from sqlalchemy import NullPool, create_engine
+
+                self._engine = create_engine(
+                    f"{self.dialect}://", creator=self.open, poolclass=NullPool
+                )
+        return self._engine
+
+    def connect(self) -> "Connection":
         """A new connection that commits each statement, to a database with up-to-date tables."""
-        connection = self.open()
+        connection = self.load().connect()
+        # Or else a forked child that drops it would end it for the parent too.
+        connection.detach()
         try:
-            if self._revision(connection) != REVISION:
+            if not self._is_current(connection):
                 self._migrate(connection)
         except BaseException:
-            connection.close()
+            _discard(connection)
             raise
         return connection
 
-    def connect_to_read(self) -> Any:
+    def connect_to_read(self) -> "Connection":
         return self.connect()
 
     @contextmanager
     def transaction(self, *, alone: bool = False) -> Iterator[None]:
         """`alone` keeps all other writers out, as changes to the totals require."""
         with self.lock:
+            self.run(self._begin(alone))
             try:
-                self._begin(alone)
                 yield
-                self.run("COMMIT")
             except BaseException:
                 self.close()
                 raise
+            self.run("COMMIT")
 
-    def run(self, sql: str, *parameters: Any) -> list[Row]:
+    def run(self, sql: str, *parameters: Any) -> Sequence[Any]:
         with self.lock:
-            if self._connection is None:
-                self._connection = self.connect()
-            cursor = self._connection.execute(self._marked(sql), parameters)
-            return cursor.fetchall() if cursor.description else []
+            self._connection = self._connection or self.connect()
+            try:
+                result = self._connection.exec_driver_sql(self._marked(sql), parameters)
+                return result.all() if result.returns_rows else []
+            except BaseException:
+                self.close()
+                raise
 
     def close(self) -> None:
         with self.lock:
             connection, self._connection = self._connection, None
             if connection is not None:
-                connection.close()
+                _discard(connection)
 
     def open(self) -> Any:
         raise NotImplementedError
@@ -90,7 +109,9 @@ class Database:
         """Leave no copy of what was deleted, where that is in our hands."""
 
     def explain(self, error: BaseException) -> str:
-        return f"The history at {self.name} cannot be used: {self._reason(error)}"
+        # SQLAlchemy's own message would quote the rows.
+        reason = self._reason(getattr(error, "orig", None) or error)
+        return f"The history at {self.name} cannot be used: {reason}"
 
     def _reason(self, error: BaseException) -> str:
         return str(error).strip().partition("\n")[0] or type(error).__name__
@@ -98,29 +119,32 @@ class Database:
     def _marked(self, sql: str) -> str:
         return sql
 
-    def _begin(self, alone: bool) -> None:
+    def _begin(self, alone: bool) -> str:
         raise NotImplementedError
 
-    def _has_tables(self, connection: Any) -> bool:
-        raise NotImplementedError
-
-    def _revision(self, connection: Any) -> str | None:
-        if not self._has_tables(connection):
-            return None
-        revision: str = connection.execute("SELECT * FROM resilience_version").fetchall()[0][0]
+    def _is_current(self, connection: "Connection") -> bool:
+        if not connection.exec_driver_sql(self._find_tables).scalar():
+            return False
+        revision: str = connection.exec_driver_sql("SELECT * FROM resilience_version").scalar_one()
         if revision > REVISION:
             raise HistoryUnavailableError("a newer release of llm-resilience wrote it")
-        return revision
+        return revision == REVISION
 
-    def _migrate(self, connection: Any) -> None:
-        with _loading:
-            from resilience.history.migrate import upgrade
+    def _migrate(self, connection: "Connection") -> None:
+        """In one transaction and alone, since many workers may start at once."""
+        with _loading:  # Alembic also keeps its state in globals.
+            from alembic import command, config
 
-            upgrade(self)
+            options = config.Config(attributes={"connection": connection})
+            options.set_main_option("script_location", f"{__package__}:migrations")
+            connection.exec_driver_sql(self._begin(alone=True))
+            command.upgrade(options, "head")
+            connection.commit()
 
 
 class SQLite(Database):
     dialect = "sqlite"
+    _find_tables = "SELECT count(*) FROM sqlite_master WHERE name = 'resilience_version'"
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -140,13 +164,9 @@ class SQLite(Database):
         connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON")
         return connection
 
-    def connect_to_read(self) -> Any:
-        if self.path.exists():
-            return self.connect()
+    def connect_to_read(self) -> "Connection":
         # A mistyped path must not become a new file.
-        empty = sqlite3.connect(":memory:", isolation_level=None)
-        self._migrate(empty)
-        return empty
+        return (self if self.path.exists() else _NoFile(self.path)).connect()
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         # executemany gives up the GIL at each row, and a busy caller keeps it for 5 ms each time.
@@ -156,48 +176,40 @@ class SQLite(Database):
         for size in (512, 128, 32, 8, 1):
             while len(rows) - done >= size:
                 sql = f"INSERT OR IGNORE INTO {head} VALUES {', '.join([marks] * size)}"
-                self._connection.execute(sql, [*chain.from_iterable(rows[done : done + size])])
+                self.run(sql, *chain.from_iterable(rows[done : done + size]))
                 done += size
 
     def scrub(self) -> None:
         self.run("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def _begin(self, alone: bool) -> None:
-        self.run("BEGIN IMMEDIATE")
+    def _begin(self, alone: bool) -> str:
+        return "BEGIN IMMEDIATE"
 
-    def _has_tables(self, connection: Any) -> bool:
-        return bool(connection.execute("PRAGMA table_info(resilience_version)").fetchall())
 
-    def _migrate(self, connection: Any) -> None:
-        """A new file gets what the migrations would make, without the wait for Alembic to load."""
-        if self._has_tables(connection):
-            return super()._migrate(connection)
-        connection.execute("BEGIN IMMEDIATE")
-        if not self._has_tables(connection):
-            for statement in files(__package__).joinpath("sqlite.sql").read_text().split(";"):
-                connection.execute(statement)
-        connection.execute("COMMIT")
+class _NoFile(SQLite):
+    def open(self) -> sqlite3.Connection:
+        return sqlite3.connect(":memory:", isolation_level=None)
 
 
 class PostgreSQL(Database):
     dialect = "postgresql+psycopg"
+    _find_tables = "SELECT to_regclass('resilience_version')"
 
     def __init__(self, url: str) -> None:
         super().__init__()
         self._url = url
         self.name = "postgresql://" + url.partition("://")[2].rpartition("@")[2].partition("?")[0]
 
-    def load_driver(self) -> Any:
-        with _loading:
-            try:
-                return import_module("psycopg")
-            except ImportError:
-                raise HistoryUnavailableError("install llm-resilience[postgres]") from None
+    def load(self) -> "Engine":
+        try:
+            return super().load()
+        except ModuleNotFoundError:
+            raise HistoryUnavailableError("install llm-resilience[postgres]") from None
 
     def open(self) -> Any:
-        psycopg = self.load_driver()
-        options = {"connect_timeout": 3, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
-        options |= psycopg.conninfo.conninfo_to_dict(self._url)
+        import psycopg
+
+        options: dict[str, Any] = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(self._url)
         return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
@@ -223,20 +235,23 @@ class PostgreSQL(Database):
     def _marked(self, sql: str) -> str:
         return sql.replace("?", "%s")
 
-    def _begin(self, alone: bool) -> None:
-        self.run(
+    def _begin(self, alone: bool) -> str:
+        return (
             f"BEGIN; SET LOCAL lock_timeout = '{LOCK_SECONDS}s';"
             "SET LOCAL idle_in_transaction_session_timeout = '30s';"
             f"SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({LOCK_KEY})"
         )
 
-    def _has_tables(self, connection: Any) -> bool:
-        return bool(connection.execute("SELECT to_regclass('resilience_version')").fetchone()[0])
-
 
 def open_database(place: Path | str) -> Database:
     """Nothing connects until it is first used."""
     return SQLite(place) if isinstance(place, Path) else PostgreSQL(place)
+
+
+def _discard(connection: "Connection") -> None:
+    # Not `close`, which would first ask a server that may be gone to roll back.
+    if not connection.invalidated:
+        connection.connection.dbapi_connection.close()  # type: ignore[union-attr]
 
 
 # A child must inherit neither a half-done import nor an open SQLite file, whose locks it would

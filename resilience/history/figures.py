@@ -115,6 +115,9 @@ class Summary(Report):
     start: datetime
     end: datetime
     figures: Figures
+    previous_start: datetime
+    previous_end: datetime
+    """Of a period that is not over, the one before is cut at the same point."""
     previous: Figures
     change: Mapping[str, float | None]
 

@@ -1,21 +1,18 @@
 """Reads one namespace's rows, through SQLAlchemy Core."""
 
 import os
-import sqlite3
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy import ColumnElement, Connection, Engine, Select, TableClause
+from sqlalchemy import ColumnElement, Connection, Select, TableClause
 
 from resilience.core.clock import Clock
 from resilience.history import rows, totals
-from resilience.history.database import Database, PostgreSQL, open_database
+from resilience.history.database import Database, PostgreSQL
 from resilience.history.errors import HistoryUnavailableError
 from resilience.history.plain import column_text
 from resilience.history.selection import Selection
@@ -57,42 +54,29 @@ def matching(table: TableClause, selection: Selection) -> list[Condition]:
     return conditions
 
 
-@lru_cache(maxsize=16)
-def _engine(place: Path | str) -> Engine:
-    database = open_database(place)
-    # With no pool, no connection outlives its reader.
-    return sql.create_engine(
-        f"{database.dialect}://", creator=database.connect_to_read, poolclass=sql.NullPool
-    )
-
-
 class Reader:
     def __init__(
-        self, place: Path | str, namespace: str, clock: Clock, flush: Callable[[], None]
+        self, database: Database, namespace: str, clock: Clock, flush: Callable[[], None]
     ) -> None:
         self.namespace = column_text(namespace)
-        self._place, self._clock, self._flush = place, clock, flush
+        self._database, self._clock, self._flush = database, clock, flush
         self._idle: list[tuple[int, Connection]] = []
         weakref.finalize(self, _close_own, self._idle)
 
     @contextmanager
     def database(self) -> Iterator[Database]:
         """For changes. Whatever fails in the block is explained in our own words."""
-        database = open_database(self._place)
         try:
-            yield database
-        except self._database_errors() as error:
-            reason = database.explain(getattr(error, "orig", None) or error)
-            raise HistoryUnavailableError(reason) from None
-        finally:
-            database.close()
+            yield self._database
+        except (sql.exc.DBAPIError, OSError, HistoryUnavailableError) as error:
+            raise HistoryUnavailableError(self._database.explain(error)) from None
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """A view that no writer changes, with this process's own records in it."""
         self._flush()
         with self.database() as database, ExitStack() as cleanup:
-            connection = cleanup.enter_context(self._reused() or self._connected(database))
+            connection = cleanup.enter_context(self._reused() or self._connected())
             if isinstance(database, PostgreSQL):
                 # Compiling a query would take longer than running it.
                 begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off"
@@ -152,11 +136,9 @@ class Reader:
         found = connection.execute(query.order_by(table.c.started).limit(limit)).mappings()
         return list(map(StoredCall if table is calls else StoredEvent, found))
 
-    def _connected(self, database: Database) -> Connection:
-        if isinstance(database, PostgreSQL):
-            database.load_driver()
+    def _connected(self) -> Connection:
         with ExitStack() as on_error:
-            connection = on_error.enter_context(_engine(self._place).connect())
+            connection = on_error.enter_context(self._database.connect_to_read())
             self._give_up_on_the_lost(connection)
             on_error.pop_all()
         return connection
@@ -181,10 +163,6 @@ class Reader:
                     sql.update(table).where(lost).values(status="error", duration_ms=lasted)
                 )
 
-    def _database_errors(self) -> tuple[type[Exception], ...]:
-        psycopg = getattr(sys.modules.get("psycopg"), "Error", OSError)
-        return sql.exc.DBAPIError, sqlite3.Error, psycopg, OSError, HistoryUnavailableError
-
 
 def _close_own(idle: list[tuple[int, Connection]]) -> None:
     for pid, connection in idle:
@@ -205,4 +183,4 @@ def _from(selection: Selection, past: tuple[int, int] | None, newest_first: bool
         end = min(end, past[0] + 1)
     elif past is not None:
         start = max(start, past[0])
-    return Selection(start, end, selection.among, selection.at_least)
+    return replace(selection, start=start, end=end)

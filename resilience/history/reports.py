@@ -50,10 +50,15 @@ class Reports(Filters):
         if not chosen.start:
             raise ValueError("A summary needs a period with a start, to find the one before it.")
         end = max(self._midnight() + DAY, chosen.start) if chosen.end == FOREVER else chosen.end
-        previous = self._changed(start=2 * chosen.start - end, end=chosen.start).figures()
-        both = Comparison.of(previous, self._changed(end=end).figures())
-        last = moment(min(end, _LAST_MOMENT))
-        return Summary(moment(chosen.start), last, both.after, both.before, both.change)
+        now, length = self._now(), end - chosen.start
+        # A morning beside the whole day before it would always look like a fall.
+        reached = now + 1 if chosen.start <= now < end else end
+        before = max(chosen.start - length, 0), max(reached - length, 0)
+        previous = self._changed(start=before[0], end=before[1]).figures()
+        figures = self._changed(end=end).figures()
+        start, stop, *earlier = (moment(min(t, _LAST_MOMENT)) for t in (chosen.start, end, *before))
+        change = Comparison.of(previous, figures).change
+        return Summary(start, stop, figures, earlier[0], earlier[1], previous, change)
 
     def cost_by(self, group: Group, most: int = 100) -> dict[str, Figures]:
         """The `most` that cost most, in that order. Calls without the label are under "".
@@ -73,9 +78,8 @@ class Reports(Filters):
             raise ValueError(f'every must be "hour" or "day", not {every!r}.')
         chosen, width = self._selection, _WIDTHS[every]
         groups = summed(self._reader, chosen, width)
-        now = round(self._clock.time() * 1e6)
         start = chosen.start // width * width if chosen.start else min(groups, default=FOREVER)
-        end = max([now, *groups]) + 1 if chosen.end == FOREVER else chosen.end
+        end = max([self._now(), *groups]) + 1 if chosen.end == FOREVER else chosen.end
         buckets = range(start, end, width)
         if len(buckets) > MAX_POINTS:
             raise ValueError(f"A trend has at most {MAX_POINTS:,} points: choose a shorter period.")

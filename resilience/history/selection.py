@@ -100,8 +100,11 @@ class Filters:
     def many_tokens(self, at_least: int = 10_000) -> Self:
         return self._at_least("input_tokens + output_tokens", whole(at_least, "tokens", FOREVER))
 
+    def _now(self) -> int:
+        return round(self._clock.time() * 1e6)
+
     def _midnight(self) -> int:
-        return round(self._clock.time() * 1e6) // DAY * DAY
+        return self._now() // DAY * DAY
 
     def _changed(self, **changes: Any) -> Self:
         narrower = copy(self)

@@ -38,8 +38,7 @@ def open_writer(option: object, namespace: str, clock: Clock) -> "Writer | None"
 
 class Writer:
     def __init__(self, place: Path | str, options: History, namespace: str, clock: Clock) -> None:
-        self.place = place
-        self._database = open_database(place)
+        self.database = open_database(place)
         self._options, self._namespace, self._clock = options, namespace, clock
         self._encoder = Encoder(namespace, options)
         self._worker = Worker("history", self._step)
@@ -102,12 +101,17 @@ class Writer:
         if thread.is_alive():
             self._failed(TimeoutError("it does not answer"), began)
 
+    def stop_resting(self) -> None:
+        """The next flush tries even a database that has just failed, as it may be the last."""
+        self._rest_until = 0.0
+
     def close(self) -> None:
+        self.stop_resting()
         self.flush()
         self._worker.stop(timeout=1)
         self._ticking = False
         if self._writing.acquire(timeout=1):
-            self._database.close()
+            self.database.close()
             self._writing.release()
 
     def _has_room(self) -> bool:
@@ -147,16 +151,16 @@ class Writer:
             return
         began = time.monotonic()
         try:
+            self.database.load()
+            began = time.monotonic()  # An import is no sign of a slow database.
             try:
                 self._write_everything()
             except Exception:  # The connection may only have gone stale.
-                self._database.close()
                 if time.monotonic() - began > 1:
                     raise
                 self._write_everything()
             self._failures, self._rest_until = 0, 0.0
         except Exception as error:
-            self._database.close()
             self._failed(error, began)
         finally:
             self._writing.release()
@@ -164,7 +168,7 @@ class Writer:
     def _failed(self, error: Exception, began: float) -> None:
         if not self._failures:
             log.warning(
-                "%s Records wait in memory.", self._database.explain(error).rstrip(".") + "."
+                "%s Records wait in memory.", self.database.explain(error).rstrip(".") + "."
             )
         self._failures += 1
         took = time.monotonic() - began
@@ -187,7 +191,7 @@ class Writer:
             self._keep_up()
 
     def _write_waiting(self, batches: int) -> None:
-        database = self._database
+        database = self.database
         for _ in range(batches):
             batch = self._waiting[0]
             try:
@@ -196,8 +200,8 @@ class Writer:
                     for table, rows in batch.rows.items():
                         database.insert(table, COLUMNS[table], rows)
             except Exception as error:
-                # Both drivers give this name to values that can never be stored.
-                if not any(each.__name__ == "DataError" for each in type(error).__mro__):
+                # These values can never be stored, and must not hold up the rest.
+                if type(error).__name__ != "DataError":
                     raise
                 self._drop(batch.count, "the database refuses their values")
             else:
@@ -208,7 +212,7 @@ class Writer:
 
     def _write_running(self) -> None:
         """Rows in progress have a `seen` time, by which a reader tells that their worker died."""
-        now, database = self._clock.time(), self._database
+        now, database = self._clock.time(), self.database
         fresh, self._running = self._running, ()
         for span in fresh:
             if span.status == "running":
@@ -239,7 +243,7 @@ class Writer:
     def _delete_ended(self) -> list[str]:
         ended = self._ended()
         for table in (CALLS, EVENTS):
-            upkeep.delete_ids(self._database, table, ended, "seen IS NOT NULL")
+            upkeep.delete_ids(self.database, table, ended, "seen IS NOT NULL")
         return ended
 
     def _forget(self, ended: list[str]) -> None:
@@ -249,8 +253,8 @@ class Writer:
     def _keep_up(self) -> None:
         namespace = column_text(self._namespace)
         if not self._upkeep_due:
-            upkeep.remember_retention(self._database, namespace, self._options)
+            upkeep.remember_retention(self.database, namespace, self._options)
         # A test's clock that was moved ahead must not expire what is still young.
         now = min(self._clock.time(), time.time())
-        done = upkeep.expire(self._database, namespace, now) < upkeep.STEP
+        done = upkeep.expire(self.database, namespace, now) < upkeep.STEP
         self._upkeep_due = time.monotonic() + (_UPKEEP_INTERVAL if done else 0)

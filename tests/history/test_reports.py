@@ -122,6 +122,17 @@ def test_a_summary_has_the_change_from_the_period_before(stack, at):
     assert week.to_dict()["figures"]["cost"] == "0.3"
 
 
+def test_a_period_in_progress_is_compared_with_as_much_of_the_one_before(stack, at):
+    for days in (2.1, 1.9, 1.1, 0.9, 0.1):  # 2.4 hours before and after this time of day
+        at(days)
+
+    today, yesterday = stack.history.summary(), stack.history.yesterday().summary()
+
+    assert (today.figures.calls, today.previous.calls, today.change["cost"]) == (1, 1, 0)
+    assert today.previous_end.replace(microsecond=0) == NOW - timedelta(days=1)
+    assert (yesterday.figures.calls, yesterday.previous.calls) == (2, 2)
+
+
 def test_an_empty_history_has_empty_reports(stack):
     history = stack.history
 

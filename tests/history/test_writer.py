@@ -1,5 +1,6 @@
 """What is written, and that nothing is lost on the way."""
 
+import gc
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from decimal import Decimal
 
 import openai
@@ -264,18 +266,63 @@ def test_a_fork_neither_repeats_nor_loses_the_parents_calls(keeping, call, provi
     assert stack.history.count() == 6
 
 
-def test_a_script_writes_at_exit_without_loading_sqlalchemy(tmp_path):
-    script = (
-        "import atexit, sys\n"
-        "atexit.register(lambda: print({'sqlalchemy', 'alembic'} & {*sys.modules}))\n"
-        "from resilience import Stack, Usage, report_usage\n"
-        "Stack()(lambda model: report_usage(Usage(input_tokens=5)))('gpt-4o')"
-    )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+COLD_START = """
+import os, sys, time
+from resilience import Stack, Usage, report_usage
 
-    assert (done.stdout, done.stderr) == ("set()\n", "")
-    with Stack() as stack:
-        assert stack.history.figures().input_tokens == 5
+stack = Stack(store="memory://", background=sys.argv[1] != "killed")
+spend = stack(lambda model: report_usage(Usage(input_tokens=5)))
+spend("gpt-4o")
+if sys.argv[1] == "killed":
+    os.kill(os.getpid(), 9)
+if sys.argv[1] == "forked":
+    while "sqlalchemy" not in sys.modules:
+        time.sleep(0.001)
+    if not os.fork():
+        spend("gpt-4o")
+        os._exit(0)
+    os.wait()
+"""
+
+
+@pytest.mark.parametrize(("ending", "calls"), [("exit", 1), ("killed", 1), ("forked", 2)])
+def test_nothing_is_lost_before_sqlalchemy_has_loaded(keeping, history_url, ending, calls):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", COLD_START, ending]
+    environment = os.environ | {"RESILIENCE_HISTORY": history_url}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+
+    assert (done.stderr, keeping().history.count()) == ("", calls)
+
+
+def test_the_caller_imports_no_sqlalchemy_and_current_tables_need_no_alembic(
+    keeping, call, history_url
+):
+    with keeping() as stack:
+        call(stack)
+    watch = (
+        "import sys, threading\n"
+        "def watch(event, args):\n"
+        "    if event == 'import' and args[0] in ('sqlalchemy', 'alembic'):\n"
+        "        print(args[0], threading.current_thread().name)\n"
+        "sys.addaudithook(watch)"
+    )
+    command = [sys.executable, "-c", watch + COLD_START + "stack.flush()", "exit"]
+    environment = os.environ | {"RESILIENCE_HISTORY": history_url}
+    [line] = subprocess.check_output(command, env=environment, text=True).splitlines()
+
+    assert line.startswith("sqlalchemy resilience-")
+
+
+def test_a_forked_child_leaves_the_parents_connection_alone(make_local_stack, call, postgres_url):
+    stack = make_local_stack(history=postgres_url)
+    call(stack)
+    stack.flush()
+    writing = stack._setup.telemetry.writer.database
+    before = writing.run("SELECT pg_backend_pid()")
+
+    run_in_processes(lambda _: gc.collect(), 1)
+
+    assert writing.run("SELECT pg_backend_pid()") == before
 
 
 def test_files_are_for_their_owner_and_come_with_the_first_call(tmp_path, make_local_stack, call):
@@ -339,6 +386,23 @@ def test_a_locked_file_delays_records_and_loses_none(tmp_path, make_local_stack,
     assert stack.history.count() == 1
     other.close()
     assert eventually(lambda: stack.history.count() == 2)
+
+
+def test_closing_tries_a_database_that_has_just_failed(
+    tmp_path, make_local_stack, call, monkeypatch
+):
+    monkeypatch.setattr(database, "LOCK_SECONDS", 0.3)
+    stack = make_local_stack(history=f"sqlite:///{tmp_path}/history.db")
+    call(stack)
+    stack.flush()
+    with closing(sqlite3.connect(tmp_path / "history.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        call(stack)
+        stack.flush()
+        other.execute("ROLLBACK")
+        stack.close()
+
+        assert other.execute("SELECT count(*) FROM resilience_calls").fetchall() == [(2,)]
 
 
 def test_a_newer_database_is_left_alone(keeping, call, history_url):

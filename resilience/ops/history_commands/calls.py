@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
 import typer
 
+from budgets import Budget
 from resilience.core.records import CallRecord
 from resilience.history.plain import plain
 from resilience.ops.history_commands import wording
@@ -112,6 +113,12 @@ def replay(
 ) -> None:
     """Send a stored request again. It is paid for, within the config file's budgets."""
     with opened(ctx, to_make_calls=True) as stack:
+        original = stack.history.get(id)
+        if not (original.why_not_replayable or any(isinstance(x, Budget) for x in stack.layers)):
+            note(
+                f"No budget limits or counts this paid call, which cost {wording.cost(original)} "
+                "the first time. Give --config with your budgets to apply them."
+            )
         try:
             replayed = stack.history.replay(id, model=model)
         except Exception as error:
@@ -122,7 +129,7 @@ def replay(
     new, reply = replayed.record, plain(replayed.reply, 10**8)
     if as_json:
         return print_json(new.to_dict() | {"reply": reply})
-    say(f"Call {new.id} replays {id}, which cost {wording.cost(replayed.original)}.")
+    say(f"Call {new.id} replays {id}, which cost {wording.cost(original)}.")
     _print_attempts(new)
     _print_value("Reply", reply)
 

@@ -102,7 +102,8 @@ def streaming(calls: "Calls", as_json: Json = False) -> None:
 
 
 def _print_summary(report: "Summary") -> None:
-    say(f"From {wording.when(report.start)} to {wording.when(report.end)} UTC")
+    say(f"Now:    {wording.period(report.start, report.end)}")
+    say(f"Before: {wording.period(report.previous_start, report.previous_end)}")
     _print_side_by_side({"Before": report.previous, "Now": report.figures}, report.change)
 
 

@@ -44,6 +44,10 @@ def when(moment: datetime | float) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
+def period(start: datetime, end: datetime) -> str:
+    return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
+
+
 def cost(record: CallRecord | AttemptRecord) -> str:
     amount = record.total_cost if isinstance(record, CallRecord) else record.cost
     return "unknown" if amount is None else "~" * record.cost_estimated + show(amount)

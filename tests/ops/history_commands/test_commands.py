@@ -103,7 +103,9 @@ def test_replay(run, ids, provider, tmp_path):
     assert (replayed["chosen_model"], replayed["labels"]["replay_of"]) == ("gpt-4o", ids[0])
     assert run("calls", "show", ids[0], "--json").json["replays"] == [replayed["id"]]
     assert "never stored" in run("calls", "replay", replayed["id"]).err
-    assert "Hello from the fake provider." in run("calls", "replay", ids[0]).out
+    unlimited = run("calls", "replay", ids[0])
+    assert "Hello from the fake provider." in unlimited.out
+    assert "No budget limits or counts this paid call" in unlimited.err
 
     (tmp_path / "tight.toml").write_text("[budget]\ndaily = 0\n")
     sent = provider.count()
@@ -112,6 +114,7 @@ def test_replay(run, ids, provider, tmp_path):
     )
     assert (refused.code, provider.count()) == (1, sent)
     assert "BudgetExceededError" in refused.err
+    assert "No budget" not in refused.err
 
 
 def test_purge_asks_first(run, ids):
