@@ -5,6 +5,7 @@
 --   terms    the last limit that a worker applied, as "h500" or "s500", for those without the code
 --   index    the sorted set that lists the ledger among its period's scopes, by spend; there are 16
 --            of them, so that none is slow to expire
+--   text     all of it as stored, which workers remember in case the store forgets
 -- A line whose period starts at 1 is a run's.
 local ledger
 local LEDGER, DAY = '<dddddsss', 86400000
@@ -41,15 +42,16 @@ ledger = {
     if text then spent, held, unconfirmed, cleared, zeroed, born, terms, index = split(LEDGER, text) end
     return {
       spent = spent, held = held, unconfirmed = unconfirmed, cleared = cleared, zeroed = zeroed, born = born,
-      terms = terms, index = index, listed = text and spent, changed = false,
+      terms = terms, index = index, listed = text and spent, text = text, changed = false,
     }
   end,
 
   save = function(line, state)
-    local new = not state.listed
+    local new = not state.text
     if new and line.scope ~= '-' then state.index = sub(redis.sha1hex(line.scope), 1, 1) end
-    local text = pack(LEDGER, state.spent, max(state.held, 0), state.unconfirmed, state.cleared, state.zeroed,
-      state.born, state.terms, state.index)
+    local text = pack(LEDGER, state.spent, state.held > 0 and state.held or 0, state.unconfirmed, state.cleared,
+      state.zeroed, state.born, state.terms, state.index)
+    state.text = text
     local life = line.start == 1 and 30 * DAY
       or new and line.ends > 0 and max(line.ends * 1000 - now, 0) + min((line.ends - line.start) * 1000, DAY)
     if life then call('SET', line.key, text, 'PX', whole(life)) else call('SET', line.key, text, 'KEEPTTL') end
@@ -58,11 +60,6 @@ ledger = {
       call('ZADD', index, whole(state.spent), line.scope)
       if life then call('PEXPIRE', index, whole(life + 1000 * tonumber(state.index, 16))) end
     end
-  end,
-
-  -- What a worker remembers of a ledger, in case the store forgets.
-  report = function(key, state)
-    return format('%s %d %d %s %d %d\n', key, state.cleared, state.zeroed, state.born, state.spent, state.unconfirmed)
   end,
 
   -- The output tokens that a quarter of the remainder buys, once the input is paid for.
@@ -98,7 +95,8 @@ ledger = {
     local state, unit, outcome = line.state, line.unit, result.outcome
     local hold = lease[unit]
     -- What is charged for an attempt whose worker has died.
-    local cost = min(unit == 'usd' and lease.guess or unit == 'tokens' and lease.input or 1, hold)
+    local cost = unit == 'usd' and lease.guess or unit == 'tokens' and lease.input or 1
+    if cost > hold then cost = hold end
     if line.counts and lease.status == 'ended' then
       -- Take back that guess and the rest, unless an operator has cleared them since.
       if cleared == state.cleared then state.unconfirmed = max(state.unconfirmed - hold + cost, 0) end

@@ -10,9 +10,9 @@ import socket
 import ssl
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from inspect import isawaitable
 from math import inf
+from time import monotonic
 from typing import Any, Final, TypeVar
 
 from resilience.core.clock import Clock
@@ -73,6 +73,8 @@ class Port:
         sock.sendall(data)
 
     async def receive(self, sock: socket.socket, timeout: float) -> bytes:
+        if sock.gettimeout() != timeout:
+            sock.settimeout(timeout)
         return sock.recv(_READ_SIZE)
 
 
@@ -110,17 +112,23 @@ class AsyncioPort(Port):
         if sock.gettimeout() != 0:
             sock.setblocking(False)
         while True:
-            with suppress(*_WOULD_BLOCK):
+            try:
                 data = data[sock.send(data) :]
-            if not data:
-                return
-            await self._ready(sock, timeout, writing=True)
+                if not data:
+                    return
+            except _WOULD_BLOCK:
+                await self._ready(sock, timeout, writing=True)
 
     async def receive(self, sock: socket.socket, timeout: float) -> bytes:
+        deadline = monotonic() + timeout
         while True:
             await self._ready(sock, timeout, writing=False)
-            with suppress(*_WOULD_BLOCK):
+            try:
                 return sock.recv(_READ_SIZE)
+            except _WOULD_BLOCK:  # Only a part of a TLS record has come.
+                timeout = deadline - monotonic()
+                if timeout <= 0:
+                    raise TimeoutError("timed out") from None
 
     async def _ready(self, sock: socket.socket, timeout: float, *, writing: bool) -> None:
         loop, descriptor = asyncio.get_running_loop(), sock.fileno()

@@ -8,7 +8,7 @@ from resilience.core.errors import UnknownPriceError
 from resilience.engine.holds import Hold, find_provider, known_provider, unpriced
 from resilience.gates.admission import Admission, PeriodChanged
 from resilience.gates.breaker import Breaker
-from resilience.store.leases import VOID, Ticket
+from resilience.store.tickets import VOID, Ticket
 
 if TYPE_CHECKING:
     from resilience.engine.pipeline import Pipeline

@@ -9,8 +9,8 @@ from resilience.core.call import Call
 from resilience.gates.plan import Plan, Planner
 from resilience.gates.queues import Turn, queues
 from resilience.gates.refusals import Refusal, explain, parse_refusal
-from resilience.store.leases import Ticket
 from resilience.store.session import Session
+from resilience.store.tickets import Ticket
 
 HOLD_PATIENCE = 5.0
 """Seconds that a call waits for other calls' holds, counted again whenever its queue moves."""

@@ -3,6 +3,7 @@
 --
 -- The counter has the totals, the attempts in flight (`live`), the number of the oldest slot and
 -- when it leaves at the earliest (`due`), and the newest slot. Older slots are fields of a hash.
+-- It `lasts` a day while attempts are in flight, counted again from each new slot.
 local rate
 local COUNTER, SLOT, MINUTE = '<ddddddddddd', '<ddddd', 60000
 
@@ -60,15 +61,17 @@ rate = {
       split(COUNTER, text or pack(COUNTER, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0))
     return {
       requests = requests, input = input, output = output, live = live, oldest = oldest, due = due,
-      number = number, changed = false,
+      number = number, changed = false, lasts = live > 0,
       newest = { last = last, requests = its_requests, input = its_input, output = its_output },
     }
   end,
 
   save = function(line, state)
     local slot = state.newest
-    call('SET', line.key, pack(COUNTER, state.requests, state.input, state.output, state.live, state.oldest, state.due,
-      state.number, slot.last, slot.requests, slot.input, slot.output), 'PX', state.live > 0 and '86400000' or '120000')
+    local text = pack(COUNTER, state.requests, state.input, state.output, state.live, state.oldest, state.due,
+      state.number, slot.last, slot.requests, slot.input, slot.output)
+    if state.lasts and state.live > 0 then return call('SET', line.key, text, 'KEEPTTL') end
+    call('SET', line.key, text, 'PX', state.live > 0 and '86400000' or '120000')
   end,
 
   check = function(line, lease)
@@ -111,7 +114,7 @@ rate = {
         call('PEXPIRE', line.key .. ':slots', '120000')
       end
       if floor(number / 600) > floor(state.number / 600) then list_counter('rates', line, 3 * MINUTE) end
-      state.number, state.newest = number, { last = now, requests = 0, input = 0, output = 0 }
+      state.number, state.newest, state.lasts = number, { last = now, requests = 0, input = 0, output = 0 }, false
     end
     state.newest.last, state.live, state.changed = max(state.newest.last, now), state.live + 1, line
     add_use(state, 1, lease.input, lease.output)

@@ -83,9 +83,10 @@ class EmbeddedStore(Store):
             function = self._scripts[script.sha] = self._load(script.source)
         texts = [arg.decode() if isinstance(arg, bytes) else str(arg) for arg in args]
         try:
-            with commands.db:
-                commands.begin()
-                return _from_lua(function(key, self._lua.table_from(texts)))
+            with commands.db:  # which rolls back on an error
+                reply = _from_lua(function(*commands.begin(), key, *texts))
+                commands.commit()
+                return reply
         except self._lua_error as error:
             raise self.script_failed(str(error)) from None
 
@@ -108,7 +109,7 @@ class EmbeddedStore(Store):
             raise
         self._lua = LuaRuntime(register_eval=False, register_builtins=False)
         self._commands = Commands(db, self._lua.table_from)
-        self._load = self._lua.execute(_RUNTIME, self._commands.call, _sha1hex)
+        self._load = self._lua.execute(_RUNTIME, self._commands, _sha1hex)
         self._scripts.clear()
         return self._commands
 

@@ -11,7 +11,8 @@
 --           data, and does nothing until it is restored. -1 for a store that cannot forget.
 --           With RESTORING, each admission is (id, '', orphan), and is taken up again unchecked
 --   orphan  empty, or "grant need\nplan" for an attempt that this store may have no lease for
--- The reply: a verdict for each admission, any notices, the ledgers touched, and the script's number.
+-- The reply: a verdict for each admission, any notices, the key and text of each ledger that was
+-- read, where those begin, and the script's number.
 --
 -- A plan has a line for each gate. A gate is a table of functions:
 --   parse(plan, at)                       the line that starts there, and where it ends
@@ -26,6 +27,7 @@ local RESTORING, ORPHAN = -2, '^(%d+) (.-)\n(.*)'
 local gates = { p = pause, c = breaker, r = rate, b = ledger }
 local LEASE = '<sddddddddd'
 
+-- A table that starts with nils has its room at once, which is quicker than growing it.
 local plans, states = {}, {}
 
 local function plan_of(text)
@@ -175,7 +177,8 @@ if renewing then
   end
 end
 
-local verdicts, written, settled = {}, { 'worker', pack('<ddd', lowest, renewed, scripts), nil, nil }, {}
+local written, settled = { 'worker', pack('<ddd', lowest, renewed, scripts), nil, nil }, { nil }
+local reply = { nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil }
 for i = 7, #ARGV, 3 do
   local id, lease = ARGV[i], stored[(i - 1) / 3]
   if i <= settling then
@@ -191,23 +194,23 @@ for i = 7, #ARGV, 3 do
       written[#written + 1], written[#written + 2] = id, write_lease(lease, memos, plan_text)
     end
   elseif id + 0 < lowest then
-    verdicts[#verdicts + 1] = 'stale'
+    reply[#reply + 1] = 'stale'
   elseif lease then
-    verdicts[#verdicts + 1] = 'ok ' .. whole(read_lease(lease).grant)
+    reply[#reply + 1] = 'ok ' .. whole(read_lease(lease).grant)
   else
-    verdicts[#verdicts + 1], lease = admit(ARGV[i + 1], ARGV[i + 2])
+    reply[#reply + 1], lease = admit(ARGV[i + 1], ARGV[i + 2])
     if lease then written[#written + 1], written[#written + 2] = id, lease end
   end
 end
 
 call('HSET', own, unpack(written))
-if settled[1] then call('HDEL', own, unpack(settled)) end
-if renewing or not stored[1] then call('PEXPIRE', own, renewing and LONG or WEEK) end
-local report = ''
+for i = 1, #notices do reply[#reply + 1] = notices[i] end
+local told = #reply
 for key, state in pairs(states) do
   if state.changed then state.changed.gate.save(state.changed, state) end
-  if state.born and seen >= 0 then report = report .. ledger.report(key, state) end
+  if state.text and seen >= 0 then reply[#reply + 1], reply[#reply + 2] = key, state.text end
 end
-for i = 1, #notices do verdicts[#verdicts + 1] = notices[i] end
-verdicts[#verdicts + 1], verdicts[#verdicts + 2] = report, scripts
-return verdicts
+if settled[1] then call('HDEL', own, unpack(settled)) end
+if renewing or not stored[1] then call('PEXPIRE', own, renewing and LONG or WEEK) end
+reply[#reply + 1], reply[#reply + 2] = told, scripts
+return reply

@@ -1,80 +1,34 @@
 """A worker's side of `leases.lua`: its attempts in flight, and settlements not yet delivered."""
 
-import asyncio
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from itertools import chain, islice
 from time import monotonic
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.port import BLOCKING, Port, drive
 from resilience.core.process import renew_after_fork
 from resilience.core.records import new_id
 from resilience.store.base import Argument, Script
+from resilience.store.crowds import Crowds
 from resilience.store.memory import Memory
 from resilience.store.namespace import Namespace
 from resilience.store.notices import parse_notice
-
-BATCH = 64
-"""The most admissions, and the most settlements, in one script: it then runs for a few ms."""
-
-VOID = "void 0 0 0 0 0 0 - ".replace(" ", "\0")
-"""The result of an attempt that never left."""
+from resilience.store.tickets import BATCH, VOID, Backlog, Owed, Ticket
 
 UNCOUNTED, RESTORING = -1, -2
 
-Settlement = tuple[int, str, "Ticket | None"]
-_Crowd = list[tuple["Ticket", "asyncio.Future[None]"]]
+_RUSH = 0.001
 
-
-class Ticket:
-    """A request for admission and, once it is admitted, the lease."""
-
-    id = 0
-    worker = ""
-    verdict = "stale"
-    admitted = False
-    grant = 0
-    raced = False
-    """When it was refused, another request was still delivering settlements."""
-    standby: "Ticket | None" = None
-    """Its lease in local state, when the store was away."""
-    orphan = False
-    """The store may have no lease for it."""
-
-    def __init__(self, plan: str, need: str) -> None:
-        self.plan = plan
-        self.need = need
-
-    def as_orphan(self) -> str:
-        return f"{self.grant} {self.need}\n{self.plan}"
-
-
-class Owed(NamedTuple):
-    id: int
-    result: str
-    as_orphan: str
-    is_orphan: bool
-
-
-class Backlog(NamedTuple):
-    """A worker's undelivered settlements, in a form that another process can deliver."""
-
-    worker: str
-    fence: int
-    scripts: int
-    entries: list[Owed]
-
-    @classmethod
-    def read(cls, fields: list[Any]) -> Self:
-        worker, fence, scripts, entries = fields
-        return cls(worker, fence, scripts, [Owed(*entry) for entry in entries])
+Settlement = tuple[int, str, Ticket | None]
 
 
 class Leases:
     def __init__(self, namespace: Namespace, script: Script, term: float) -> None:
         self._namespace = namespace
+        self._embedded = not namespace.store.is_remote
         self.script = script
         self.term_ms = max(round(term * 1000), 1)
         renew_after_fork(self)
@@ -84,7 +38,7 @@ class Leases:
         self.open: dict[int, Ticket] = {}
         self.unsent: deque[Settlement] = deque()
         self.last_contact = 0.0
-        self.scripts = 0 if self._namespace.store.is_remote else UNCOUNTED
+        self.scripts = UNCOUNTED if self._embedded else 0
         """How many of our scripts we know the store to have run."""
         self.forgotten = False
         """The store has run fewer, and must be restored."""
@@ -95,8 +49,7 @@ class Leases:
         self._fence = 0
         self._awaited: dict[int, None] = {}
         self._travelling: dict[int, list[Settlement]] = {}
-        self._crowds: dict[asyncio.AbstractEventLoop, _Crowd] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._crowds = Crowds(self)
 
     @property
     def owes(self) -> bool:
@@ -152,8 +105,9 @@ class Leases:
                 forgotten = True
                 continue
             entries = entries[BATCH:]
-            self.memory.reports.append((self.scripts, reply[-2]))
-            self._announce(reply[:-2])
+            told = reply[-2]
+            self.memory.reports.append((self.scripts, reply[told:-2]))
+            self._announce(reply[:told])
 
     def lose_track(self) -> tuple[list[Ticket], set[int]]:
         """From now on, any earlier lease may be missing. Gives those in flight, and those owed."""
@@ -161,48 +115,17 @@ class Leases:
         in_flight = [ticket for ticket in list(self.open.values()) if not ticket.orphan]
         return in_flight, {entry.id for entry in self.backlog().entries}
 
-    async def ask(self, port: Port, ticket: Ticket) -> None:
-        """Get the ticket its verdict. Tasks that ask while another is waiting share one request."""
-        if not (port.is_async and self._awaited):
-            return await self.exchange(port, (ticket,), again=ticket.raced)
-        loop = asyncio.get_running_loop()
-        crowd = self._crowds.get(loop)
-        if crowd is None or len(crowd) >= BATCH:
-            crowd = self._crowds[loop] = []
-            task = loop.create_task(self._ask_together(port, loop, crowd))
-            self._tasks.add(task)
-            task.add_done_callback(lambda done: self._answer(done, crowd))
-        answered: asyncio.Future[None] = loop.create_future()
-        crowd.append((ticket, answered))
-        try:
-            await answered
-        except asyncio.CancelledError:
-            self.settle(ticket, VOID)
-            raise
-
-    async def _ask_together(
-        self, port: Port, loop: asyncio.AbstractEventLoop, crowd: _Crowd
-    ) -> None:
-        if self._crowds.get(loop) is crowd:
-            del self._crowds[loop]
-        tickets = [ticket for ticket, answered in crowd if not answered.done()]
-        await self.exchange(port, tickets, again=any(ticket.raced for ticket in tickets))
-
-    def _answer(self, task: "asyncio.Task[None]", crowd: _Crowd) -> None:
-        self._tasks.discard(task)
-        if self._crowds.get(task.get_loop()) is crowd:
-            del self._crowds[task.get_loop()]
-        error = None if task.cancelled() else task.exception()
-        for ticket, answered in crowd:
-            if answered.done():
-                self.settle(ticket, VOID)
-            elif isinstance(error, StoreUnavailableError):
-                # Each call attaches its own record to its error.
-                answered.set_exception(StoreUnavailableError(str(error), **error.__dict__))
-            elif error is not None:
-                answered.set_exception(error)
-            else:
-                answered.set_result(None)
+    def ask(self, port: Port, ticket: Ticket) -> Awaitable[None]:
+        """Get the ticket its verdict. Callers that ask at the same time share a request."""
+        if port.is_async:
+            # The embedded store never makes a task wait, so there a rush is known by its pace.
+            if self._awaited or (
+                self._embedded and self.open and monotonic() - self.last_contact < _RUSH
+            ):
+                return self._crowds.ask_as_task(port, ticket)
+        elif self._embedded:
+            return self._crowds.ask_as_thread(port, ticket)
+        return self.exchange(port, (ticket,), again=ticket.raced)
 
     async def exchange(self, port: Port, tickets: Sequence[Ticket], *, again: bool) -> None:
         """One round trip: deliver queued settlements, then ask for these admissions.
@@ -210,58 +133,69 @@ class Leases:
         With `again`, settlements that other requests are carrying go too, which is quicker than
         waiting for those requests and cannot deadlock with a loop on this thread.
         """
-        unsent, travelling = self.unsent, self._travelling
-        with self._lock:
-            carried = [unsent.popleft() for _ in range(min(len(unsent), BATCH))] if unsent else []
-            elsewhere = [each for batch in travelling.values() for each in batch] if again else []
-            raced = not again and bool(travelling or unsent)
-            if carried:
-                travelling[id(carried)] = carried
-            for ticket in tickets:
-                ticket.id, ticket.worker, ticket.verdict = self._next_id, self.worker, "stale"
-                self._awaited[ticket.id] = None
-                self._next_id += 1
-            floor = max(self._fence, next(iter(self._awaited), self._next_id))
-        settlements = elsewhere[: BATCH * 16] + carried
-        args: list[Argument] = [self.worker, floor, self.term_ms, self.scripts, len(settlements)]
-        for number, result, settled in settlements:
-            if settled and (settled.orphan or number < self._lost_below):
-                args += number, result, settled.as_orphan()
-            else:
-                args += number, result, ""
-        for ticket in tickets:
-            args += ticket.id, ticket.need, ticket.plan
-        reply = None
+        unsent, travelling, awaited = self.unsent, self._travelling, self._awaited
+        carried: list[Settlement] = []
+        asking: list[Argument] = []
+        settlements, answered = carried, False
         try:
-            reply = await self._namespace.run(port, self.script, args)
-            if type(reply) is str:
-                reply, self.forgotten = None, True
-                message = f"The store at {self._namespace.store.name} is being restored"
-                raise StoreUnavailableError(message, worth_repeating=True, forgotten=True)
+            with self._lock:
+                raced = not again and (len(unsent) > BATCH or bool(travelling))
+                if unsent:
+                    travelling[id(carried)] = carried
+                    while unsent and len(carried) < BATCH:
+                        carried.append(unsent.popleft())
+                if again:
+                    others = (batch for batch in travelling.values() if batch is not carried)
+                    settlements = [*islice(chain.from_iterable(others), BATCH * 16), *carried]
+                for ticket in tickets:
+                    ticket.id = number = self._next_id
+                    ticket.worker, ticket.verdict = self.worker, "stale"
+                    awaited[number], self._next_id = None, number + 1
+                    asking += number, ticket.need, ticket.plan
+                floor = max(self._fence, next(iter(awaited), self._next_id))
+            args: list[Argument] = [self.worker, floor, self.term_ms, self.scripts]
+            args.append(len(settlements))
+            for number, result, settled in settlements:
+                if settled and (settled.orphan or number < self._lost_below):
+                    args += number, result, settled.as_orphan()
+                else:
+                    args += number, result, ""
+            args += asking
+            self._read(await self._namespace.run(port, self.script, args), tickets, raced)
+            answered = True
         finally:
             with self._lock:
-                travelling.pop(id(carried), None)
-                for ticket in tickets:
-                    del self._awaited[ticket.id]
-                if reply is None:
+                if not answered:
                     # The script may have run, or may yet. Shut it out and undo what it admitted.
                     unsent.extendleft(reversed(carried))
-                    if tickets:
-                        self._fence = self._next_id
-                        unsent.extend((ticket.id, VOID, None) for ticket in tickets)
+                    for ticket in tickets[: len(asking) // 3]:
+                        self._fence, ticket.verdict, ticket.admitted = self._next_id, "stale", False
+                        self.open.pop(ticket.id, None)
+                        unsent.append((ticket.id, VOID, None))
+                travelling.pop(id(carried), None)
+                for ticket in tickets:
+                    awaited.pop(ticket.id, None)
+
+    def _read(self, reply: Any, tickets: Sequence[Ticket], raced: bool) -> None:
+        if type(reply) is str:
+            self.forgotten = True
+            message = f"The store at {self._namespace.store.name} is being restored"
+            raise StoreUnavailableError(message, worth_repeating=True, forgotten=True)
         self.last_contact = monotonic()
-        number, report = reply.pop(), reply.pop()
+        number, told = reply.pop(), reply.pop()
+        if len(reply) > told:
+            self.memory.reports.append((number, reply[told:]))
         if 0 <= self.scripts < number:
             self.scripts = number
-        if report:
-            self.memory.reports.append((number, report))
-        for ticket, verdict in zip(tickets, reply, strict=False):
-            ticket.verdict, ticket.raced = verdict, raced
+        for index, ticket in enumerate(tickets):
+            ticket.verdict = verdict = reply[index]
+            ticket.raced = raced
             if verdict[0] in "op":
-                ticket.admitted, ticket.grant = True, int(verdict.partition(" ")[2])
+                ticket.admitted = True
+                ticket.grant = 0 if verdict == "ok 0" else int(verdict.partition(" ")[2])
                 self.open[ticket.id] = ticket
-        if len(reply) > len(tickets):
-            self._announce(reply[len(tickets) :])
+        if told > len(tickets):
+            self._announce(reply[len(tickets) : told])
 
     def _announce(self, notices: list[str]) -> None:
         for entry in notices:

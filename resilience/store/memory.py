@@ -27,8 +27,8 @@ _PRUNE_EVERY = 600.0
 
 class Memory:
     def __init__(self, namespace: Namespace) -> None:
-        self.reports: deque[tuple[int, str]] = deque()
-        """The ledgers that scripts have handed back, each with the script's number."""
+        self.reports: deque[tuple[int, Sequence[str]]] = deque()
+        """Each script's number, then the key and the stored text of each ledger that it read."""
         self.hand_set: dict[str, dict[str, str]] = {}
         self._namespace = namespace
         self._lock = threading.RLock()
@@ -43,11 +43,10 @@ class Memory:
         with self._lock, suppress(IndexError):
             while self.reports:
                 number, report = self.reports.popleft()
-                for row in report.splitlines():
-                    key, _, totals = row.partition(" ")
+                for key, text in zip(report[::2], report[1::2], strict=True):
                     table = self._runs if "}:b:usd:run:" in key else self._ledgers
                     if number >= table.get(key, (0,))[0]:
-                        table[key] = number, totals
+                        table[key] = number, text
                         table.move_to_end(key)
             for table, most in (self._ledgers, MAX_LEDGERS), (self._runs, MAX_RUNS):
                 while len(table) > most:
@@ -64,8 +63,7 @@ class Memory:
         latest, steered = namespace.execute(RESTORE, "look")
         if latest != self._latest_change and latest:
             for page in _pages(self._entries()):
-                rows = namespace.execute(RESTORE, "read", *(key for key, _ in page))
-                self._take_resets(page, rows)
+                self._take_resets(page)
         if steered > self._steered:
             tables = {name: namespace.hand_set(name) for name in _TABLES}
             if namespace.execute(RESTORE, "look")[1] >= steered:
@@ -79,8 +77,8 @@ class Memory:
         namespace, raised = self._namespace, 0
         for page in _pages(self._entries()):
             args: list[Argument] = []
-            for key, (_, totals) in page:
-                args += key, totals, *_period(key)
+            for key, (_, text) in page:
+                args += key, _stored(text), *_period(key)
             raised += namespace.execute(RESTORE, "raise", *args)
         self.set_again(namespace)
         return raised
@@ -97,12 +95,14 @@ class Memory:
         with self._lock:
             return [*reversed(self._ledgers.items()), *self._runs.items()]
 
-    def _take_resets(self, page: Sequence[tuple[str, tuple[int, str]]], rows: list[str]) -> None:
-        # Totals start with when they were last cleared. A store that has forgotten says 0.
-        for (_, (number, totals)), row in zip(page, rows, strict=True):
-            fresh = row.partition(" ")[2]
-            if int(fresh.split()[0]) > int(totals.split()[0]):
-                self.reports.append((number, row))
+    def _take_resets(self, page: Sequence[tuple[str, tuple[int, str]]]) -> None:
+        args: list[Argument] = []
+        for key, (_, text) in page:
+            args += key, _stored(text)
+        resets = self._namespace.execute(RESTORE, "resets", *args)
+        for (key, (number, _)), text in zip(page, resets, strict=True):
+            if text:
+                self.reports.append((number, (key, text)))
         self.take_reports()
 
     def _prune(self) -> None:
@@ -111,6 +111,10 @@ class Memory:
         with self._lock:
             for key in ended:
                 self._ledgers.pop(key, None)
+
+
+def _stored(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _period(key: str) -> tuple[int, int]:

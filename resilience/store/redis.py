@@ -132,8 +132,6 @@ class RedisStore(Store):
                 if (reply := reader.gets()) is not False:
                     break
                 left = max(began + wait - monotonic(), 0.001)
-                if not port.is_async:
-                    sock.settimeout(left)
         except BaseException as error:
             # A reply may still come on this connection, and would answer someone else's request.
             line.connection.disconnect()
@@ -178,7 +176,7 @@ class RedisStore(Store):
             except Exception as error:  # A credential provider may raise anything.
                 dial.set_exception(error)
             else:
-                reader = hiredis.Reader(encoding="utf-8")
+                reader = hiredis.Reader(encoding="utf-8", errors="surrogateescape")
                 dial.set_result(_Line(connection, connection._sock, reader))
 
         self._dialling.add(dial)

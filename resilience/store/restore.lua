@@ -6,9 +6,12 @@ if action == 'look' then -- the latest change that an operator made, and when on
   return { match(latest, '^%d*'), (call('GET', prefix .. 'steered') or 0) + 0 }
 end
 
-if action == 'read' then
+if action == 'resets' then -- each ledger, if an operator has cleared it since the worker saw it
   local rows = {}
-  for i = 3, #ARGV do rows[i - 2] = ledger.report(ARGV[i], ledger.decode(call('GET', ARGV[i]))) end
+  for i = 3, #ARGV, 2 do
+    local state = ledger.decode(call('GET', ARGV[i]))
+    rows[#rows + 1] = state.cleared > ledger.decode(ARGV[i + 1]).cleared and state.text or ''
+  end
   return rows
 end
 
@@ -22,16 +25,15 @@ if action == 'raise' then
   for i = 3, #ARGV, 4 do
     local key = ARGV[i]
     local line = { key = key, scope = match(key, '[^:]*$'), start = ARGV[i + 2] + 0, ends = ARGV[i + 3] + 0 }
-    local cleared, zeroed, born, spent, unconfirmed = match(ARGV[i + 1], '(%d+) (%d+) (%S+) (%d+) (%d+)')
-    cleared, zeroed, spent, unconfirmed = cleared + 0, zeroed + 0, spent + 0, unconfirmed + 0
-    local state = ledger.decode(call('GET', key))
+    local saw, state = ledger.decode(ARGV[i + 1]), ledger.decode(call('GET', key))
+    local cleared, zeroed, spent, unconfirmed = saw.cleared, saw.zeroed, saw.spent, saw.unconfirmed
     local current = line.ends == 0 or now < line.ends * 1000
     if current and zeroed >= state.zeroed and spent + unconfirmed + cleared > 0 then
       -- How much of the ledger is from before the loss. Only that part is raised to what a worker
       -- saw, so new spend adds to the old total, and the old total counts once however many saw it.
       local old_spent, old_unconfirmed = split('<dd', call('GET', key .. ':old') or pack('<dd', 0, 0))
       local birth, found_stale = read_born(state.born)
-      local seen_birth, seen_stale = read_born(born)
+      local seen_birth, seen_stale = read_born(saw.born)
       if birth == seen_birth and found_stale <= seen_stale then -- stale, and we are the first to see it
         local time = call('TIME')
         state.born = format('%s-%d', birth, max(time[1] * 1000000 + time[2], seen_stale + 1))

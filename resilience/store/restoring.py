@@ -3,9 +3,10 @@
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.port import BLOCKING, drive
 from resilience.store.base import Argument
-from resilience.store.leases import BATCH, RESTORING, VOID, Leases
+from resilience.store.leases import RESTORING, Leases
 from resilience.store.memory import RESTORE
 from resilience.store.namespace import Namespace
+from resilience.store.tickets import BATCH, VOID
 
 
 def restore(namespace: Namespace, leases: Leases) -> bool:

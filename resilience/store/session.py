@@ -14,11 +14,12 @@ from resilience.core.errors import StoreUnavailableError
 from resilience.core.port import BLOCKING, Port, drive
 from resilience.core.process import Worker, renew_after_fork
 from resilience.store.base import Patience, Script
-from resilience.store.leases import Leases, Ticket
+from resilience.store.leases import Leases
 from resilience.store.namespace import Namespace
 from resilience.store.restoring import restore
 from resilience.store.spool import Spool
 from resilience.store.standby import Standby
+from resilience.store.tickets import Ticket
 from resilience.store.urls import state_folder
 
 TICK = 0.01

@@ -15,7 +15,8 @@ from random import sample
 
 from resilience.core.records import new_id
 from resilience.store.base import FORMAT_VERSION
-from resilience.store.leases import Backlog, Leases
+from resilience.store.leases import Leases
+from resilience.store.tickets import Backlog
 
 log = logging.getLogger("resilience")
 

@@ -8,9 +8,10 @@ from resilience.core.port import Port
 from resilience.core.process import renew_after_fork
 from resilience.store.base import Script
 from resilience.store.embedded import EmbeddedStore
-from resilience.store.leases import Leases, Ticket
+from resilience.store.leases import Leases
 from resilience.store.memory import Memory
 from resilience.store.namespace import Namespace
+from resilience.store.tickets import Ticket
 
 _FOR_EVER = 365 * 86400.0
 """Its only worker is this process, so its leases need no renewing."""
