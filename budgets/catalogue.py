@@ -39,6 +39,12 @@ _KINDS: Final = {
 # Two charges that genai-prices leaves out. The factors are those of litellm's price list.
 _OPENAI_LONG_WRITE: Final = 2
 _ANTHROPIC_US_ONLY: Final = Decimal("1.1")
+# Regional and second addresses, which the catalogue's patterns miss.
+_DOMAINS: Final = {
+    ".api.openai.com": "openai",
+    ".openrouter.ai": "openrouter",
+    ".together.ai": "together_ai",
+}
 _BEDROCK_ID: Final = re.compile(r"(^|/)([a-z-]+\.){1,2}[a-z]")
 
 
@@ -178,8 +184,9 @@ def provider_at(base_url: str) -> str:
         return "vertex_ai"
     if re.search(r"(^|\.)bedrock-[a-z.0-9-]+\.(amazonaws\.com|api\.aws)$", host):
         return "bedrock"
-    if host.endswith(".api.openai.com"):
-        return "openai"
+    for domain, provider in _DOMAINS.items():
+        if host.endswith(domain):
+            return provider
     address = f"https://{host}{url.path or '/'}"
     sellers = (s for s in snapshot().providers if re.match(s.api_pattern, address))
     return next((usual_name(seller.id) for seller in sellers), "")

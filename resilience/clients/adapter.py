@@ -131,10 +131,6 @@ class ClientRoute(Route):
     def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
         return classify(error)
 
-    def circumstances(self, call: Any) -> Any:
-        """All else that shapes a reply or says whose it is. A cache hashes it into its key."""
-        raise NotImplementedError
-
     def check_fallback(self, call: Call, target: Target) -> None:
         if not self.priced and target.model != call.model:
             raise UnsuitableTargetError("only text and chat requests fall back to another model")

@@ -1,7 +1,9 @@
 """Amazon Bedrock, through boto3's bedrock-runtime client."""
 
 import json
+from collections.abc import Mapping
 from functools import lru_cache
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any, Final
 
@@ -21,6 +23,7 @@ from resilience.clients.adapter import (
 from resilience.clients.formats.bedrock_converse import CONVERSE
 from resilience.clients.streams import lookalike
 from resilience.clients.targets import check_stays
+from resilience.core.failure import Failure
 from resilience.core.format import Format, Reading
 from resilience.core.port import BLOCKING
 from resilience.core.route import Source, Target
@@ -97,6 +100,12 @@ class BedrockRoute(ClientRoute):
         reading = self.format.read(reply)
         reading.request_id = reply.get("ResponseMetadata", {}).get("RequestId")
         return reading
+
+    def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
+        failure = super().failure(error)
+        frames = (frame for frame, _ in walk_tb(getattr(error, "__traceback__", None)))
+        unread = any(frame.f_globals.get("__name__") == "botocore.parsers" for frame in frames)
+        return Failure("parse", maybe_billed=True) if unread and not failure.status else failure
 
     def source(self, call: ClientCall, reply: Any) -> Source | None:  # type: ignore[override]
         return (iter(reply["stream"]), reply["stream"].close) if call.stream else None

@@ -49,6 +49,7 @@ _NETWORK: Final = {
 _UNPARSED: Final = {
     *("APIResponseValidationError", "ContentFilterFinishReasonError", "LengthFinishReasonError"),
 }
+_UNREAD: Final = ("converting to valid response", "Invalid response object")
 _UNREACHABLE: Final = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH}
 
 
@@ -102,7 +103,17 @@ def _understand(error: BaseException) -> Failure | None:
 
 
 def _litellm_could_not_read(error: BaseException) -> bool:
-    return _package(type(error)) == "litellm" and "converting to valid response" in str(error)
+    return _package(type(error)) == "litellm" and any(each in str(error) for each in _UNREAD)
+
+
+def litellm_would_not_send(error: BaseException) -> bool:
+    """Whether litellm itself found fault with the request, and no provider did."""
+    return (
+        _package(type(error)) == "litellm"
+        and getattr(error, "status_code", None) == 400
+        and not _litellm_could_not_read(error)
+        and not any(map(_is_from_the_wire, causes(error)))
+    )
 
 
 def _network_failure(error: BaseException) -> Failure:

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from budgets.prices import bare_name
 from resilience.clients.adapter import ClientCall, ClientRoute, is_from
-from resilience.clients.google_streams import Chunks, StreamedResponse
+from resilience.clients.google_streams import Chunks, StreamedResponse, drop_unreadable_usage
 from resilience.clients.targets import check_stays
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.failure import Failure
@@ -76,7 +76,10 @@ class GoogleRoute(ClientRoute):
         return _async_reply(response) if call.port.is_async else _reply(response)
 
     def read(self, call: ClientCall, reply: Reply) -> Reading:  # type: ignore[override]
-        return self.format.read(reply.body())
+        body = reply.body()
+        if drop_unreadable_usage(body):
+            reply.response_stream[0] = json.dumps(body)
+        return self.format.read(body)
 
     def source(self, call: ClientCall, reply: Any) -> Source | None:  # type: ignore[override]
         if not call.stream:

@@ -9,9 +9,23 @@ from typing import Any, Self
 
 import wrapt
 
+from resilience.clients.formats.gemini_usage import gemini_usage
 from resilience.core.records import CallRecord
 from resilience.core.scope import active_scope, current_scope
 from resilience.core.stream import Stream
+
+
+def drop_unreadable_usage(body: Any) -> bool:
+    """The SDK would raise at a count that is no integer, and lose the reply. True if dropped."""
+    used = body.get("usageMetadata") if isinstance(body, dict) else None
+    if used is None:
+        return False
+    if type(used) is dict:
+        counts = (value for name, value in used.items() if name.endswith("Count"))
+        if all(each is None or type(each) is int for each in counts) or gemini_usage(used):
+            return False
+    del body["usageMetadata"]
+    return True
 
 
 class Chunks:
@@ -31,6 +45,7 @@ class Chunks:
         if isinstance(chunk, dict) and isinstance(error := chunk.get("error"), dict):
             errors = sys.modules["google.genai.errors"]
             errors.APIError.raise_error(error.get("code"), chunk, self._response)
+        drop_unreadable_usage(chunk)
         return chunk
 
     def close(self) -> None:

@@ -12,9 +12,11 @@ from resilience.clients.adapter import (
     is_from,
     mixed,
 )
+from resilience.clients.errors import litellm_would_not_send
 from resilience.clients.litellm_access import access_of, address_in, provider_named, route_for
 from resilience.clients.litellm_loader import load, preload
-from resilience.clients.litellm_streams import WithoutGuesses
+from resilience.clients.litellm_usage import WithoutGuesses, tolerate_bad_usage
+from resilience.clients.portability import portable
 from resilience.clients.streams import lookalike
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.format import Request
@@ -43,6 +45,7 @@ class LitellmRoute(ClientRoute):
     async def invoke(self, call: ClientCall, name: str, request: Request) -> Any:
         """Call one of litellm's functions, for exactly one request."""
         litellm = load()
+        tolerate_bad_usage()
         arguments = {**request, **copied(call.access), "max_retries": 0, "num_retries": 0}
         arguments["model"] = _named(call.model, call.access)
         if is_from(client := arguments.get("client"), "openai", "BaseClient"):
@@ -54,8 +57,8 @@ class LitellmRoute(ClientRoute):
         function = getattr(litellm, f"a{name}" if call.port.is_async else name)
         try:
             return await call.port.result(function(**arguments))
-        except litellm.UnsupportedParamsError:
-            if call.target is None:
+        except Exception as error:
+            if call.target is None or not litellm_would_not_send(error):
                 raise
             # Its message quotes the request's values, so ours cannot.
             raise UnsuitableTargetError(
@@ -87,8 +90,10 @@ class LitellmRoute(ClientRoute):
         elif call.extra and not same_provider:
             names = ", ".join(sorted(call.extra))
             raise UnsuitableTargetError(f"extra_body ({names}) is meant for {self.provider}")
-        route = route_for(LitellmRoute, self.format, target.model, access, self.retries)
         request = {**call.request, **params}
+        if not (same_provider or self.format.embedding or _both_claude(call.model, target.model)):
+            portable(request, call.model, target.model)  # litellm itself drops the bookkeeping
+        route = route_for(LitellmRoute, self.format, target.model, access, self.retries)
         return call.replace(route=route, model=target.model, request=request, access=access)
 
     def prepare(self, target: Target) -> None:
@@ -96,7 +101,11 @@ class LitellmRoute(ClientRoute):
 
     def circumstances(self, call: ClientCall) -> Any:
         named = {name: str(value) for name, value in call.access.items() if name != "client"}
-        return [self.url, call.model, named]
+        client = call.access.get("client")
+        sent = [
+            getattr(client, name, "") for name in ("_custom_headers", "organization", "project")
+        ]
+        return [self.url, call.model, named, repr(sent)]
 
     def dump(self, call: ClientCall, reply: Any) -> Any:  # type: ignore[override]
         return reply.model_dump(mode="json", warnings=False)
@@ -115,6 +124,10 @@ class LitellmRoute(ClientRoute):
         litellm = load()
         empty = object.__new__(mixed(Borrowed, litellm.CustomStreamWrapper))
         return empty, [litellm.ModelResponseStream(**each) for each in dumped]
+
+
+def _both_claude(first: str, second: str) -> bool:
+    return "claude" in first and "claude" in second
 
 
 def _named(model: str, access: Mapping[str, Any]) -> str:

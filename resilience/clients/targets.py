@@ -11,7 +11,6 @@ from resilience.core.route import Target
 _GATEWAYS: Final = ("openrouter", "vercel_ai_gateway", "litellm_proxy")
 _MAKERS: Final = ("openai", "anthropic", "gemini")
 _OWN_NAMES: Final = ("openrouter/auto", "openrouter/free", "groq/compound")
-_ELSEWHERE: Final = frozenset({"api_base", "base_url", "api_key"})
 
 
 def other_provider(target: Target, provider: str, model: str) -> str:
@@ -19,9 +18,13 @@ def other_provider(target: Target, provider: str, model: str) -> str:
 
     The client asked `provider` ("" for an unknown server) for `model`.
     """
-    prefix = prefix_of(target.model)
-    if not _ELSEWHERE.isdisjoint(target.params or ()):
+    prefix, params = prefix_of(target.model), target.params or {}
+    if "api_base" in params or "base_url" in params:
         return prefix or provider_of(target.model) or "openai"
+    if "api_key" in params:  # It belongs to the provider named, even behind a gateway.
+        if prefix:
+            return "" if _same(prefix, provider) else prefix
+        provider = provider or provider_of(model)
     if not prefix:
         maker = provider_of(target.model) if provider in _MAKERS else ""
         return maker if maker in _MAKERS and maker != provider else ""
@@ -47,6 +50,8 @@ def check_stays(target: Target, provider: str, model: str, same_library: bool) -
     """For a library whose requests are not translated."""
     if target.client is not None and not same_library:
         raise UnsuitableTargetError("its client cannot take requests of this kind")
+    if "api_key" in (target.params or ()):
+        raise UnsuitableTargetError("give it a client= for the other key, in place of api_key")
     if target.client is None and other_provider(target, provider, model):
         raise UnsuitableTargetError(
             "only openai's and anthropic's requests cross to other providers"

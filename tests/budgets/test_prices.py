@@ -159,6 +159,8 @@ def test_rates_are_kept_but_not_without_bound():
     [
         ("https://api.openai.com/v1/", "openai"),
         ("https://eu.api.openai.com/v1", "openai"),
+        ("https://eu.openrouter.ai/api/v1", "openrouter"),
+        ("https://api.together.ai/v1", "together_ai"),
         ("https://acme.openai.azure.com/openai/", "azure"),
         ("https://generativelanguage.googleapis.com/v1beta/openai/", "gemini"),
         ("https://us-east5-aiplatform.googleapis.com/v1", "vertex_ai"),

@@ -194,6 +194,98 @@ def test_a_request_is_never_sent_with_its_meaning_changed(provider, down, fallin
     assert reason in skipped.error
 
 
+def saying(*parts):
+    return [{"role": "user", "content": list(parts)}]
+
+
+NOTES = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Hi"}}
+AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
+ONLY_F = [{"type": "function", "function": {"name": "f"}}]
+ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": ONLY_F}}
+NAMED = [{"role": "user", "content": "Hi", "name": name} for name in ("ann", "bob")]
+
+
+def test_a_text_document_is_not_dropped_on_the_way(provider, down, falling_to):
+    client = falling_to(MINI).wrap(down.anthropic())
+
+    with pytest.raises(anthropic.APIStatusError):
+        client.messages.create(**CLAUDE | {"messages": saying(NOTES)})
+
+    assert (provider.count(), "document" in last_call().attempts[1].error) == (0, True)
+
+
+@pytest.mark.parametrize("by_litellm", [False, True])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"messages": saying(AUDIO)},
+        {"messages": NAMED},
+        {"messages": [*MESSAGES, {"role": "assistant", "content": "Hello"}]},
+        {"response_format": {"type": "json_object"}},
+        {"tools": ONLY_F, "tool_choice": ALLOWED},
+    ],
+    ids=["audio", "speakers", "last-word", "json-mode", "refused-by-litellm"],
+)
+def test_what_litellm_drops_or_refuses_goes_to_the_next_target(down, falling_to, more, by_litellm):
+    stack = falling_to(SONNET, "gpt-4o-mini")
+    down.always("gpt-4o-mini", Reply())
+
+    if by_litellm:
+        stack.completion(**CHAT | more, api_base=down.openai_url)
+    else:
+        stack.wrap(down.openai()).chat.completions.create(**CHAT | more)
+
+    kinds = [each.error_kind for each in last_call().attempts]
+    assert kinds == ["server", "refused_unsuitable", None]
+
+
+def test_another_key_stays_with_the_clients_own_server(provider, down, falling_to):
+    down.script(Reply(status=401), Reply())
+    client = down.openai(api_key="first", project="of-the-first")
+    stack = falling_to(Target("gpt-4o", params={"api_key": "second"}))
+
+    stack.wrap(client).chat.completions.create(**CHAT)
+
+    sent = down.requests[1]
+    assert (sent.headers["authorization"], provider.count()) == ("Bearer second", 0)
+    assert ("openai-project" in sent.headers, sent.body) == (False, CHAT)
+    assert (client.api_key, client.project) == ("first", "of-the-first")
+
+
+def test_a_targets_sending_options_stay_out_of_the_body(provider, down, falling_to):
+    params = {"extra_headers": {"x-a": "1"}, "extra_body": {"top_k": 2}, "timeout": 5}
+    stack = falling_to(Target("gpt-4o", client=provider.openai(), params=params))
+
+    stack.wrap(down.openai()).chat.completions.create(**CHAT)
+
+    (sent,) = provider.requests
+    assert (sent.headers["x-a"], sent.body) == ("1", CHAT | {"top_k": 2})
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+def test_an_embedding_crosses_to_the_same_model(provider, down, falling_to):
+    asked = {"model": "text-embedding-3-small", "input": ["a", "b"]}
+    access = {"api_base": provider.url, "api_key": "its own", "api_version": "2024-10-21"}
+    stack = falling_to(Target("azure/text-embedding-3-small", params=access))
+
+    reply = stack.wrap(down.openai()).embeddings.create(**asked)
+
+    assert (last_call().attempts[1].provider, last_call().input_tokens) == ("azure", 10)
+    assert reply.data == provider.openai().embeddings.create(**asked).data
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+@pytest.mark.parametrize(("way", "target"), CROSSINGS)
+async def test_a_crossing_with_no_usage_is_an_estimate(
+    provider, down, falling_to, way, target, stream
+):
+    provider.always(Reply(usage=None))
+
+    assert await Caller((WAYS[way], False), down).using(falling_to(target)).text(stream) == HELLO
+
+    assert (last_call().total_cost > 0, last_call().cost_estimated) == (True, True)
+
+
 def test_bookkeeping_and_defaults_do_not_stop_a_crossing(provider, down, falling_to):
     client = falling_to(Target(SONNET, params={"temperature": 0.5})).wrap(down.openai())
 

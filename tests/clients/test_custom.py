@@ -1,6 +1,7 @@
+import aiohttp
 import pytest
 
-from resilience import Budget, Fallback, Price, Retry, Usage, last_call
+from resilience import Budget, Fallback, Price, Retry, Usage, last_call, report_usage
 from resilience.clients.custom import register_client
 
 
@@ -74,3 +75,19 @@ async def test_its_streams_are_charged(stack):
 def test_a_misspelt_method_is_named():
     with pytest.raises(TypeError, match="no method 'generat'"):
         register_client(Acme, "generat")
+
+
+async def test_an_aiohttp_response_gives_its_usage(make_local_stack, provider):
+    @make_local_stack()
+    async def ask(model, messages):
+        url, body = (
+            f"{provider.openai_url}/chat/completions",
+            {"model": model, "messages": messages},
+        )
+        async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
+            await response.json()
+            report_usage(response)
+
+    await ask("gpt-4o", [{"role": "user", "content": "Hi"}])
+
+    assert (last_call().total_tokens, last_call().cost_estimated) == (15, False)

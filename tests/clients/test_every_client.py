@@ -175,11 +175,7 @@ async def test_an_abandoned_stream_is_charged_an_estimate(caller, provider, make
 @plain_and_streamed
 async def test_a_reply_without_usage_is_still_charged(caller, provider, make_local_stack, stream):
     provider.always(Reply(usage=None))
-    if caller.way.prefix in ("anthropic/", "gemini/") and not stream:  # litellm itself gives up
-        with pytest.raises(Exception, match="litellm"):
-            await caller.using(make_local_stack()).text(stream)
-    else:
-        assert await caller.using(make_local_stack()).text(stream) == HELLO
+    assert await caller.using(make_local_stack()).text(stream) == HELLO
 
     assert last_call().total_cost > 0
     assert last_call().cost_estimated

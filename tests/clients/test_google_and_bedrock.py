@@ -5,7 +5,7 @@ import pytest
 from resilience import Budget, Fallback, Retry, UnknownPriceError, context, last_call
 from resilience.testing import Reply, ToolCall
 from tests.clients.test_sdk_surface import CHAT, sync_and_async
-from tests.clients.ways import GEMINI, HELLO, NOVA, converse, generate, result
+from tests.clients.ways import GEMINI, HELLO, NOVA, WAYS, Caller, converse, generate, result
 
 
 @sync_and_async
@@ -104,3 +104,22 @@ def test_bedrocks_own_retries_become_attempts_and_stay_on_the_original(
     with pytest.raises(original.exceptions.InternalServerException):
         converse(original, NOVA[0], False)
     assert provider.count() == 4
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+async def test_a_count_that_is_no_number_loses_no_gemini_reply(provider, make_local_stack, stream):
+    provider.always(Reply(usage={"promptTokenCount": "many"}))
+    caller = Caller((WAYS["google"], False), provider).using(make_local_stack())
+
+    assert await caller.text(stream) == HELLO
+
+    assert (last_call().total_cost > 0, last_call().cost_estimated) == (True, True)
+
+
+def test_a_reply_that_botocore_cannot_parse_is_charged(provider, make_local_stack):
+    provider.always(Reply(usage={"inputTokens": "many"}))
+
+    with pytest.raises(ValueError, match="many"):
+        converse(make_local_stack().wrap(provider.bedrock()), NOVA[0], stream=False)
+
+    assert (provider.count(), last_call().total_cost > 0) == (1, True)

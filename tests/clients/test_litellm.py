@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from resilience import Budget, Fallback, RefusedError, Retry, last_call
+from resilience import Budget, Cache, Fallback, RefusedError, Retry, last_call
 from resilience.clients.litellm_loader import load
 from resilience.testing import Reply
 from tests.clients.test_sdk_surface import CHAT, sync_and_async
@@ -112,3 +112,51 @@ def test_a_pause_is_shared_with_the_providers_own_sdk(make_local_stack, provider
         stack.wrap(provider.openai()).chat.completions.create(**CHAT)
 
     assert provider.count() == 1
+
+
+MODELS = ["openai/gpt-4o", "anthropic/claude-haiku-4-5", "gemini/gemini-2.5-flash"]
+
+
+@sync_and_async
+@pytest.mark.parametrize("usage", [None, {"promptTokenCount": None}], ids=["missing", "null"])
+@pytest.mark.parametrize("model", MODELS)
+async def test_a_reply_with_no_usage_arrives(make_local_stack, provider, model, usage, is_async):
+    stack = make_local_stack(Retry(attempts=2))
+    complete = stack.acompletion if is_async else stack.completion
+    provider.always(Reply(usage=usage))
+
+    reply = await result(complete(model=model, messages=MESSAGES))
+
+    assert (reply.choices[0].message.content, provider.count()) == (HELLO, 1)
+    assert (last_call().total_cost > 0, last_call().cost_estimated) == (True, True)
+
+
+@pytest.mark.parametrize("usage", [None, {}], ids=["missing", "empty"])
+@pytest.mark.parametrize("model", MODELS)
+def test_litellms_own_count_is_marked_as_an_estimate(make_local_stack, provider, model, usage):
+    provider.always(Reply(usage=usage))
+    options = {"stream": True, "stream_options": {"include_usage": True}}
+
+    *_, last = make_local_stack().completion(model=model, messages=MESSAGES, **options)
+
+    assert last.usage is not None
+    assert (last_call().input_tokens > 0, last_call().cost_estimated) == (True, True)
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+def test_a_reply_that_litellm_cannot_read_is_charged_once(make_local_stack, provider, clock):
+    provider.always(Reply(usage={"prompt_tokens": "many"}))
+
+    with pytest.raises(litellm.InternalServerError):
+        make_local_stack(Retry(attempts=2), clock=clock).completion(**CHAT)
+
+    assert (provider.count(), last_call().total_cost > 0) == (1, True)
+
+
+def test_clients_with_other_headers_share_no_cached_reply(make_local_stack, provider):
+    stack = make_local_stack(Cache())
+    for user in ("ann", "ann", "bob"):
+        client = provider.openai(default_headers={"x-user": user})
+        stack.completion(**CHAT, temperature=0, client=client)
+
+    assert provider.count() == 2

@@ -15,6 +15,7 @@ from resilience import (
     Budget,
     DeadlineExceededError,
     Fallback,
+    RefusedError,
     Retry,
     Timeout,
     UnknownPriceError,
@@ -368,3 +369,41 @@ def test_an_unknown_release_of_an_sdk_can_still_be_imported(tmp_path, monkeypatc
 
     assert importlib.import_module("odd_sdk")
     assert "odd_sdk is not one that" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"api_key": lambda: "first"}, {"api_key": lambda: "second"}),
+        ({"project": "a"}, {"project": "b"}),
+        ({"organization": "a"}, {}),
+    ],
+    ids=["callable-key", "project", "organization"],
+)
+def test_a_pause_stops_only_its_own_account(make_local_stack, provider, first, second):
+    stack = make_local_stack(Retry(attempts=1))
+    paused, other = (stack.wrap(provider.openai(**each)) for each in (first, second))
+    provider.script(Reply(status=429, retry_after=60))
+    with pytest.raises(openai.RateLimitError):
+        paused.chat.completions.create(**CHAT)
+
+    assert other.chat.completions.create(**CHAT).choices
+    with pytest.raises(RefusedError):
+        paused.with_options(timeout=5).chat.completions.create(**CHAT)
+
+
+@sync_and_async
+async def test_a_layer_can_judge_a_raw_response(make_local_stack, provider, is_async):
+    seen = []
+
+    async def judge(call, call_next):
+        reply = await call_next(call)
+        seen.append(call.route.parsed(reply).choices[0].message.parsed)
+        return reply
+
+    provider.script(Reply(text='{"name": "Oslo"}'))
+    completions = make_local_stack(judge).wrap(openai_client(provider, is_async)).chat.completions
+
+    raw = await result(completions.with_raw_response.parse(**CHAT, response_format=City))
+
+    assert seen == [raw.parse().choices[0].message.parsed] == [City(name="Oslo")]

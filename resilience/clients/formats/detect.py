@@ -24,6 +24,7 @@ from resilience.clients.formats.values import (
     text,
     utf8_size,
 )
+from resilience.clients.rejections import request_id
 from resilience.core.format import (
     CONTENT,
     METADATA,
@@ -75,8 +76,10 @@ def _read_object(value: Any) -> Reading:
     if reader := _reader_of(body):
         reader.feed(value)
         return reader
-    if isinstance(body.get("status_code"), int):
-        return _read_http(body)
+    if isinstance(status := body.get("status_code"), int):  # requests and httpx
+        return _read_http(status, body.get("_content"), body.get("headers"))
+    if type(value).__name__ == "ClientResponse":  # aiohttp
+        return _read_http(value.status, value._body, value.headers)
     # Ollama's own API, then a reply of which only the usage is known, then a bare usage.
     if body.get("eval_count") is not None:
         used = {
@@ -145,19 +148,15 @@ def _bare_usage(used: Fields) -> Usage | None:
     )
 
 
-def _read_http(response: Fields) -> Reading:
-    """A response of requests or httpx. `content` would use up a body that is still streaming."""
-    content = response.get("_content")
+def _read_http(status: int, content: Any, headers: Any) -> Reading:
+    """`content` is what was read already: asking for it would use up a body that still streams."""
     if not isinstance(content, bytes):
         return Reading()
     reading = _read_text(content)
-    if reading.usage is None and response.get("status_code") == 200:
+    if reading.usage is None and status == 200:
         error = fields(_decoded(content)).get("error") if b'"error"' in content else None
         reading.error = error_object(error) if error else None
-    headers = response.get("headers") or {}
-    reading.request_id = (
-        headers.get("x-request-id") or headers.get("request-id") or reading.request_id
-    )
+    reading.request_id = request_id(headers or {}) or reading.request_id
     return reading
 
 

@@ -1,6 +1,5 @@
 """OpenAI's chat and legacy completions APIs, as litellm and compatible servers speak them too."""
 
-from decimal import Decimal
 from typing import Any, Final
 
 from budgets.usage import Usage
@@ -34,6 +33,9 @@ _PLAIN_OPTIONS: Final = frozenset(
     {"model", "messages", "max_tokens", "max_completion_tokens", "n", "stream", "stream_options"}
     | {"temperature", "top_p", "stop", "seed", "user", "metadata", "timeout", "reasoning_effort"}
 )
+GUESSED: Final = "usage_guessed"
+"""In a litellm chunk's hidden parameters: its usage is not the provider's."""
+_NEWS: Final = frozenset({"error", "x_groq"})
 _OPAQUE_OUTPUT: Final = ("audio", "images", "reasoning_details", "thinking_blocks")
 
 
@@ -113,6 +115,27 @@ class ChatReader(StreamReader):
         self._hide_usage = hide_usage
 
     def feed(self, chunk: Any) -> int:
+        try:  # Nearly every chunk is an SDK's object that holds one piece of text and no more.
+            body = chunk.__dict__
+            (only,) = body["choices"]
+            first = only.__dict__
+            delta = first["delta"].__dict__
+            said = delta["content"]
+            if (
+                type(said) is str
+                and said
+                and self.output_bytes
+                and not (first["finish_reason"] or delta["tool_calls"] or body["usage"])
+                and (not (extra := chunk.__pydantic_extra__) or _NEWS.isdisjoint(extra))
+            ):
+                self.output_bytes += len(said) if said.isascii() else utf8_size(said)
+                self.usage_is_final = False
+                return CONTENT
+        except ODD:
+            pass
+        return self._feed(chunk)
+
+    def _feed(self, chunk: Any) -> int:
         body = fields(chunk)
         if self.model is None:
             self.model = text(body.get("model"))
@@ -150,9 +173,12 @@ class ChatReader(StreamReader):
             reported, blank = fields(groq).get("usage"), False
         if usage := _usage(body, reported, self.model):
             self.usage = usage
-            if usage.cost is None and fields(reported).get("cost"):
-                usage.cost = _cost_behind_litellm(chunk)
-            self.usage_is_final = self.ended or not body.get("choices")
+            hidden = fields(getattr(chunk, "_hidden_params", None))
+            # litellm puts its own reckoning in a stream's usage, and the provider's beside it.
+            if usage.cost is None and (cost := hidden.get("upstream_usage_cost")):
+                usage.cost = stated_cost(None, {"cost": cost})
+            is_last = self.ended or not body.get("choices")
+            self.usage_is_final = is_last and not hidden.get(GUESSED)
         is_ours = self._hide_usage and blank and (self.ended or not body.get("choices"))
         return HIDDEN if is_ours and kind == METADATA else kind
 
@@ -203,12 +229,6 @@ def _usage(body: Fields, reported: Any, model: str | None) -> Usage | None:
     if usage and model and "-search-" in model:  # each call searches, and no count says so
         usage.web_searches = usage.web_searches or 1
     return usage
-
-
-def _cost_behind_litellm(chunk: Any) -> Decimal | None:
-    """litellm puts its own reckoning in a stream's usage, and the provider's beside it."""
-    upstream = fields(getattr(chunk, "_hidden_params", None)).get("upstream_usage_cost")
-    return stated_cost(None, {"cost": upstream})
 
 
 def _note_finish(reading: Reading, choice: Fields) -> None:

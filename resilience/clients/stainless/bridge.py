@@ -10,10 +10,11 @@ from resilience.clients.formats.anthropic_messages import MESSAGES
 from resilience.clients.litellm_access import access_of, provider_named, route_for
 from resilience.clients.litellm_loader import ready
 from resilience.clients.litellm_route import LitellmRoute, copied
+from resilience.clients.portability import portable
 from resilience.clients.stainless.call import SdkCall
 from resilience.clients.stainless.replies import SdkReplies
 from resilience.clients.stainless.responses import presented
-from resilience.clients.stainless.translation import TRANSLATIONS, Translation, portable
+from resilience.clients.stainless.translation import TRANSLATIONS, Translation
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.failure import Failure
 from resilience.core.route import Source, Target
@@ -26,7 +27,7 @@ def bridged(call: SdkCall, target: Target) -> SdkCall:
     if wire.name not in TRANSLATIONS:
         raise UnsuitableTargetError("requests to this endpoint are not translated")
     params, access = access_of(target)
-    request = portable({**call.request, **params}, target.model)
+    request = portable({**call.request, **params}, call.model, target.model)
     route = route_for(BridgeRoute, wire, target.model, access, call.route.retries)
     return call.replace(route=route, model=target.model, request=request, access=access)
 

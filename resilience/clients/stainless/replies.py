@@ -4,6 +4,7 @@ import json
 from array import array
 from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Final
 
 from resilience.clients.adapter import ClientRoute
@@ -37,6 +38,14 @@ class SdkReplies(ClientRoute):
             # The model has yet to run, so all that it may cost stays counted.
             call.record.attempts[-1].outcome_unknown = True
         return reading
+
+    def parsed(self, reply: Any) -> Any:
+        if not (is_raw(reply) and self.priced):
+            return reply
+        parsed = reply._parse()
+        with suppress(Exception):  # The caller meets this error when it parses the reply itself.
+            parsed = reply._options.post_parser(parsed)
+        return parsed
 
     def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
         return parse_failure(error) or super().failure(error)

@@ -1,6 +1,8 @@
 """Sends a request through openai or anthropic, and reads what comes back."""
 
+from collections.abc import Mapping
 from functools import lru_cache
+from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import quote
 
@@ -11,6 +13,7 @@ from resilience.clients.stainless.call import UNNAMED, SdkCall
 from resilience.clients.stainless.replies import SdkReplies
 from resilience.clients.stainless.responses import is_raw, presented, sdk_stream
 from resilience.clients.targets import other_provider, own_prefix, without_prefix
+from resilience.core.errors import UnsuitableTargetError
 from resilience.core.format import Format
 from resilience.core.route import Source, Target
 from resilience.core.stream import Stream
@@ -19,6 +22,9 @@ if TYPE_CHECKING:
     from resilience.clients.stainless.adapter import StainlessAdapter
 
 _SECRETS: Final = ("api_key", "auth_token", "_azure_ad_token", "aws_access_key", "aws_profile")
+_ACCOUNTS: Final = ("organization", "project", "project_id")
+_SENDING: Final = ("api_key", "extra_body", "extra_headers", "extra_query", "timeout")
+"""A target's parameters that the SDK's methods keep out of the body."""
 _KEY_HEADERS: Final = ("authorization", "x-api-key", "api-key")
 # These say how to read a request. Any other header may be a secret, and stays with its client.
 _PORTABLE_HEADERS: Final = ("x-stainless-", "____stainless", "anthropic-beta", "openai-beta")
@@ -28,16 +34,29 @@ _INCIDENTAL_HEADERS: Final = ("x-stainless-", "idempotency-", "traceparent", "x-
 def route_of(
     adapter: "StainlessAdapter", client: Any, wire: Format, options: Any = None
 ) -> "SdkRoute":
+    own = client.__dict__
     secret = (options and _key_in(options.headers)) or _key_in(client._custom_headers)
+    if not secret and (get_key := own.get("_api_key_provider")):
+        secret = _stand_in(get_key.__call__)
     for name in _SECRETS:
         if secret := secret or getattr(client, name, None):
             break
     secret = secret if isinstance(secret, str) else ""
+    if own.get("organization") or own.get("project") or own.get("project_id"):
+        secret += "".join(
+            f" {name}={own[name]}" for name in _ACCOUNTS if type(own.get(name)) is str
+        )
     # openai's `base_url` runs an import each time. Only its module-level client needs that.
-    url = client.__dict__.get("_configured_base_url")
+    url = own.get("_configured_base_url")
     if url is None or type(client).__name__.endswith("ModuleClient"):
         url = client.base_url
     return _route(adapter, client.__class__, wire, str(url), secret, client.max_retries)
+
+
+@lru_cache(maxsize=1024)
+def _stand_in(get_key: object) -> str:
+    """Names a function that gives keys, which we must not call more often than the SDK does."""
+    return token_hex(16)
 
 
 def _key_in(headers: Any) -> str | None:
@@ -88,27 +107,28 @@ class SdkRoute(SdkReplies):
 
     def retarget(self, call: SdkCall, target: Target) -> SdkCall:  # type: ignore[override]
         self.check_fallback(call, target)
-        request = {**call.request, **(target.params or {})}
-        if self._can_use(target.client):
-            options = call.options.__copy__()
-            headers = (options.headers or {}).items()
-            options.headers = {k: v for k, v in headers if k.lower().startswith(_PORTABLE_HEADERS)}
-            options.params = {k: v for k, v in options.params.items() if k == "beta"}
-            route = route_of(self.adapter, target.client, self.format)
-            return call.replace(
-                route=route,
-                model=target.model,
-                request=request,
-                prefix=route.provider or own_prefix(target, "", ""),
-                client=target.client,
-                send=target.client.request,
-                options=options,
-            )
-        if target.client is not None or other_provider(target, self.provider, call.model):
+        client, params = target.client, target.params or {}
+        if self._can_use(client):
+            prefix, options = own_prefix(target, "", ""), _without_secrets(call.options)
+        elif client is not None or other_provider(target, self.provider, call.model):
             return bridged(call, target)
-        prefix = own_prefix(target, self.provider, call.model)
-        options = _at_deployment(call, without_prefix(target.model, prefix))
-        return call.replace(model=target.model, request=request, prefix=prefix, options=options)
+        else:
+            prefix = own_prefix(target, self.provider, call.model)
+            options = _at_deployment(call, without_prefix(target.model, prefix))
+        if "api_key" in params:
+            client = _with_key(client or call.client, params["api_key"])
+            options = _without_secrets(options)
+        if client is not None:
+            route = route_of(self.adapter, client, self.format)
+            call = call.replace(route=route, client=client, send=client.request)
+            prefix = route.provider or prefix
+        body = {name: value for name, value in params.items() if name not in _SENDING}
+        return call.replace(
+            model=target.model,
+            request={**call.request, **body, **(params.get("extra_body") or {})},
+            prefix=prefix,
+            options=_sent_as(options, params),
+        )
 
     def prepare(self, target: Target) -> None:
         if target.client is not None:
@@ -122,10 +142,8 @@ class SdkRoute(SdkReplies):
     def circumstances(self, call: SdkCall) -> Any:
         client, options = call.client, call.options
         headers = {**client._custom_headers, **(options.headers or {})}
-        accounts = (getattr(client, name, "") for name in ("organization", "project", "project_id"))
         return [
             f"{client.base_url} {options.url} {client._custom_query} {options.params}",
-            [each for each in accounts if isinstance(each, str)],
             {
                 name.lower(): value
                 for name, value in headers.items()
@@ -159,4 +177,35 @@ def _at_deployment(call: SdkCall, model: str) -> Any:
         return call.options
     options = call.options.__copy__()
     options.url = f"{start}{found}{quote(model, safe='')}{options.url}"
+    return options
+
+
+def _without_secrets(options: Any) -> Any:
+    options = options.__copy__()
+    headers = (options.headers or {}).items()
+    options.headers = {k: v for k, v in headers if k.lower().startswith(_PORTABLE_HEADERS)}
+    options.params = {k: v for k, v in options.params.items() if k == "beta"}
+    return options
+
+
+def _with_key(client: Any, key: str) -> Any:
+    """A client for another account at the same server."""
+    try:
+        client = client.copy(api_key=key)
+    except TypeError:
+        raise UnsuitableTargetError("this client takes no api_key; give it a client=") from None
+    vars(client).update({name: None for name in _ACCOUNTS if type(vars(client).get(name)) is str})
+    client._custom_headers = {
+        name: value
+        for name, value in client._custom_headers.items()
+        if name.lower() not in _KEY_HEADERS
+    }
+    return client
+
+
+def _sent_as(options: Any, params: Mapping[str, Any]) -> Any:
+    options = options.__copy__()
+    options.headers = {**(options.headers or {}), **(params.get("extra_headers") or {})}
+    options.params = {**options.params, **(params.get("extra_query") or {})}
+    options.timeout = params.get("timeout", options.timeout)
     return options

@@ -1,77 +1,17 @@
 """How litellm is asked for what a request of each API asks, and which requests it cannot be."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from resilience.clients.litellm_streams import WithoutGuesses
-from resilience.core.errors import UnsuitableTargetError
+from resilience.clients.litellm_usage import WithoutGuesses, usage_was_reported
+from resilience.clients.portability import unsuitable
 from resilience.core.format import Request
 
-# These affect the provider's records, speed or price, and never the answer.
-_BOOKKEEPING: Final = {
-    *("cache_control", "diagnostics", "metadata", "prediction", "prompt_cache_key"),
-    *("prompt_cache_options", "prompt_cache_retention", "safety_identifier", "service_tier"),
-    *("speed", "store", "user"),
-}
-_DEFAULTS: Final = {
-    "background": False,
-    "frequency_penalty": 0,
-    "include": ["reasoning.encrypted_content"],
-    "logprobs": False,
-    "modalities": ["text"],
-    "n": 1,
-    "presence_penalty": 0,
-    "truncation": "disabled",
-}
-_PORTABLE_PARTS: Final = {
-    *("text", "input_text", "output_text", "refusal", "image", "image_url", "input_image"),
-    *("document", "file", "input_file", "input_audio", "message", "reasoning", "thinking"),
-    *("redacted_thinking", "tool_use", "tool_result", "function_call", "function_call_output"),
-}
 _ALWAYS_TAKEN: Final = {"model", "messages", "stream", "stream_options"}
-
-
-def portable(request: Request, model: str) -> dict[str, Any]:
-    """The request without what only its own provider knows, if that leaves its meaning whole."""
-    kept = {
-        name: value
-        for name, value in request.items()
-        if name not in _BOOKKEEPING and value not in (None, [], _DEFAULTS.get(name))
-    }
-    for tool in kept.get("tools", ()):
-        if tool.get("type") != "function" and "input_schema" not in tool:
-            raise _unsuitable("a tool that only the first provider has")
-    for part in _parts(kept.get("messages") or kept.get("input")):
-        if part.get("type", "message") not in _PORTABLE_PARTS or part.get("audio"):
-            raise _unsuitable("content of a kind that only the first provider knows")
-        places = (part, part.get("source"), part.get("file"))
-        if any(isinstance(place, Mapping) and place.get("file_id") for place in places):
-            raise _unsuitable("a file that the first provider stores")
-        if part.get("type") == "document" and (part.get("citations") or {}).get("enabled"):
-            raise _unsuitable("citations")
-    if "claude" in model:
-        wanted = kept.get("response_format") or kept.get("text", {}).get("format") or {}
-        if wanted.get("type") == "json_object":
-            raise _unsuitable("JSON mode without a schema")
-        if kept.get("temperature", 0) > 1:
-            raise _unsuitable("a temperature above 1")
-    return kept
-
-
-def _parts(content: object) -> Iterator[Mapping[str, Any]]:
-    for part in content if isinstance(content, list) else ():
-        if isinstance(part, Mapping):
-            yield part
-            yield from _parts(part.get("content") or part.get("output"))
-
-
-def _unsuitable(what: str) -> UnsuitableTargetError:
-    return UnsuitableTargetError(f"the request has {what}")
 
 
 def _only(request: Request, known: set[str]) -> None:
     if unknown := sorted(request.keys() - known):
-        raise _unsuitable(f"{', '.join(unknown)}, which this model does not take")
+        raise unsuitable(f"{', '.join(unknown)}, which this model does not take")
 
 
 class Translation:
@@ -108,7 +48,14 @@ class ResponsesTranslation(Translation):
         return request
 
     def events(self, stream: Any) -> Any:
+        self._chat = getattr(stream, "litellm_custom_stream_wrapper", None)
         return stream
+
+    def event(self, event: Any) -> Any:
+        body = _json(event)
+        if "response" in body and self._chat is not None and not usage_was_reported(self._chat):
+            body["response"].pop("usage", None)
+        return body
 
 
 class EmbeddingTranslation(Translation):
@@ -127,8 +74,6 @@ class MessagesTranslation(Translation):
         known = {"max_tokens", "messages", "model", "output_config", "output_format", "stream"}
         known |= {"stop_sequences", "system", "temperature", "thinking", "tool_choice", "tools"}
         _only(request, {*known, "top_k", "top_p"})
-        if "claude" not in self.model and request["messages"][-1].get("role") == "assistant":
-            raise _unsuitable("the start of a reply, which only Claude continues")
         self._adapter = LiteLLMAnthropicMessagesAdapter()
         chat, self._tool_names = self._adapter.translate_anthropic_to_openai(
             {**request, "model": self.model}, custom_llm_provider=self.provider

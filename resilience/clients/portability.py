@@ -1,0 +1,87 @@
+"""Which requests keep their meaning at another provider. litellm drops much without a word."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Final
+
+from resilience.core.errors import UnsuitableTargetError
+from resilience.core.format import Request
+
+# These affect the provider's records, speed or price, and never the answer.
+_BOOKKEEPING: Final = {
+    *("cache_control", "diagnostics", "metadata", "prediction", "prompt_cache_key"),
+    *("prompt_cache_options", "prompt_cache_retention", "safety_identifier", "service_tier"),
+    *("speed", "store", "user"),
+}
+_DEFAULTS: Final = {
+    "background": False,
+    "frequency_penalty": 0,
+    "include": ["reasoning.encrypted_content"],
+    "logprobs": False,
+    "modalities": ["text"],
+    "n": 1,
+    "presence_penalty": 0,
+    "truncation": "disabled",
+}
+_PORTABLE_PARTS: Final = {
+    *("text", "input_text", "output_text", "image", "image_url", "input_image"),
+    *("document", "file", "input_file", "input_audio", "message", "reasoning", "thinking"),
+    *("redacted_thinking", "tool_use", "tool_result", "function_call", "function_call_output"),
+}
+
+
+def portable(request: Request, first: str, model: str) -> dict[str, Any]:
+    """A request for `first` without what only its provider knows, if that leaves it whole."""
+    kept = {
+        name: value
+        for name, value in request.items()
+        if name not in _BOOKKEEPING and value not in (None, [], _DEFAULTS.get(name))
+    }
+    for tool in kept.get("tools", ()):
+        if tool.get("type") != "function" and "input_schema" not in tool:
+            raise unsuitable("a tool that only the first provider has")
+    parts = list(_parts(kept.get("messages") or kept.get("input")))
+    for part in parts:
+        _check_part(part, model)
+    if len({part.get("name") for part in parts if part.get("role") == "user"} - {None}) > 1:
+        raise unsuitable("several speakers, told apart by name")
+    turns = [part for part in parts if "role" in part or "call_id" in part]
+    if (
+        turns
+        and turns[-1].get("role") == "assistant"
+        and ("claude" in first) != ("claude" in model)
+    ):
+        raise unsuitable("the start of a reply, which only Claude continues")
+    if "claude" in model:
+        wanted = kept.get("response_format") or kept.get("text", {}).get("format") or {}
+        if isinstance(wanted, Mapping) and wanted.get("type") == "json_object":
+            raise unsuitable("JSON mode without a schema")
+        if kept.get("temperature", 0) > 1:
+            raise unsuitable("a temperature above 1")
+    return kept
+
+
+def _check_part(part: Mapping[str, Any], model: str) -> None:
+    kind = part.get("type", "message")
+    if kind not in _PORTABLE_PARTS or part.get("audio"):
+        raise unsuitable("content of a kind that only the first provider knows")
+    if kind == "input_audio" and "claude" in model:
+        raise unsuitable("audio, which Claude cannot hear")
+    places = (part, part.get("source"), part.get("file"))
+    if any(isinstance(place, Mapping) and place.get("file_id") for place in places):
+        raise unsuitable("a file that the first provider stores")
+    if kind == "document":
+        if (part.get("citations") or {}).get("enabled"):
+            raise unsuitable("citations")
+        if part.get("context") or part.get("source", {}).get("type") not in ("base64", "url"):
+            raise unsuitable("a document of plain text or with a context")
+
+
+def _parts(content: object) -> Iterator[Mapping[str, Any]]:
+    for part in content if isinstance(content, list) else ():
+        if isinstance(part, Mapping):
+            yield part
+            yield from _parts(part.get("content") or part.get("output"))
+
+
+def unsuitable(what: str) -> UnsuitableTargetError:
+    return UnsuitableTargetError(f"the request has {what}")
