@@ -21,6 +21,9 @@ from resilience.history.stored import StoredCall, StoredEvent
 LOST_AFTER = 60.0
 """Seconds without a heartbeat after which a worker is taken for dead."""
 
+_OUTLIERS = {"nanos": 100_000_000, "duration_ms": 5000, "input_tokens + output_tokens": 10_000}
+"""Calls that reach any of these have an index of their own, whose condition is in these words."""
+
 Condition = ColumnElement[bool]
 
 
@@ -51,6 +54,9 @@ def matching(table: TableClause, selection: Selection) -> list[Condition]:
     for names, least in selection.at_least.items():
         first, *others = (table.c[name] for name in names.split(" + "))
         conditions.append(sum(others, first) >= big(least))
+    if any(least >= _OUTLIERS[names] for names, least in selection.at_least.items()):
+        words = " OR ".join(f"{names} >= {least}" for names, least in _OUTLIERS.items())
+        conditions.append(sql.literal_column(f"({words})"))
     return conditions
 
 

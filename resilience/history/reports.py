@@ -1,6 +1,6 @@
 """Reports on the calls that the filters have chosen."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import Literal, get_args
 
 from budgets.options import suggest
@@ -86,8 +86,11 @@ class Reports(Filters):
         return {moment(t): Figures.of(groups[t]) if t in groups else _NOTHING for t in buckets}
 
     def daily(self, day: date | None = None) -> DailyReport:
-        """One day, by default today: its summary, and who spent what."""
-        chosen = self.today() if day is None else self.between(day, day)
+        """One day's summary, and who spent what. By default today, or a past period's last day."""
+        day = day or moment(min(self._now(), self._selection.end - 1)).date()
+        if isinstance(day, datetime):  # Between a time and itself there would be nothing.
+            day = day.astimezone(UTC).date()
+        chosen = self.between(day, day)
         groups = chosen.cost_by("agent"), chosen.cost_by("model"), chosen.cost_by("tenant", 10)
         return DailyReport(chosen.summary(), *groups)
 

@@ -28,7 +28,7 @@ def summed(
 ) -> dict[Any, Sums]:
     """The sums of each group. With `most`, only of those that cost most."""
     with reader.snapshot() as connection:
-        if most is not None and by == "tenant":
+        if most is not None and by == "tenant" and not selection.at_least:
             # Tenants may be very many, so they are ranked by the one sum that decides it.
             top = _summed(connection, reader, selection, by, ("nanos",), most)
             selection = replace(selection, among={**selection.among, by: frozenset(top)})
@@ -111,12 +111,15 @@ def _move_shares(
 ) -> None:
     """Give each model what its own attempts cost, whichever model answered the call."""
     _, *conditions = reader.where(calls, selection)
+    # A table of its own, as the filters name columns that shares have too.
+    chosen = sql.select(calls.c.id, calls.c.model)
+    chosen_calls = chosen.where(reader.by_other_index(calls), *conditions).subquery()
+    answered_by = chosen_calls.c.model
     query = (
-        sql.select(calls.c.model, shares.c.model, *(sql.func.sum(shares.c[n]) for n in _SHARED))
-        # Shares are few, and the outer join makes SQLite start from them.
-        .select_from(shares.outerjoin(calls, calls.c.id == shares.c.id.concat("")))
-        .where(reader.by_other_index(calls), *conditions)
-        .group_by(calls.c.model, shares.c.model)
+        sql.select(answered_by, shares.c.model, *(sql.func.sum(shares.c[n]) for n in _SHARED))
+        # Shares are few, and an id that no index has makes the search start from them.
+        .join_from(shares, chosen_calls, chosen_calls.c.id == shares.c.id.concat(""))
+        .group_by(answered_by, shares.c.model)
     )
     for answered, billed, *amounts in connection.execute(query):
         own = groups.setdefault(billed, dict.fromkeys(MEASURES, 0))

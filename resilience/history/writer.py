@@ -166,10 +166,12 @@ class Writer:
             self._writing.release()
 
     def _failed(self, error: Exception, began: float) -> None:
-        if not self._failures:
-            log.warning(
-                "%s Records wait in memory.", self.database.explain(error).rstrip(".") + "."
-            )
+        why = self.database.explain(error).rstrip(".")
+        if not threading.main_thread().is_alive():
+            lost = self._filling.count + sum(each.count for each in tuple(self._waiting))
+            log.warning("%s. The process is ending, and loses %d records.", why, lost)
+        elif not self._failures:
+            log.warning("%s. Records wait in memory.", why)
         self._failures += 1
         took = time.monotonic() - began
         self._rest_until = time.monotonic() + 10 * took if took > 0.25 else 0.0

@@ -7,11 +7,12 @@ from decimal import Decimal
 
 import openai
 import pytest
+from sqlalchemy import event
 
 from resilience import Fallback, Price, Usage, context, report_usage
 from resilience.history import totals
 from resilience.testing import Reply
-from tests.calls import DIME, dime
+from tests.calls import DIME, PRICES, dime
 
 NOW = datetime(2026, 3, 11, 15, tzinfo=UTC)  # a Wednesday
 
@@ -131,6 +132,32 @@ def test_a_period_in_progress_is_compared_with_as_much_of_the_one_before(stack, 
     assert (today.figures.calls, today.previous.calls, today.change["cost"]) == (1, 1, 0)
     assert today.previous_end.replace(microsecond=0) == NOW - timedelta(days=1)
     assert (yesterday.figures.calls, yesterday.previous.calls) == (2, 2)
+
+
+def test_a_daily_report_follows_the_period_and_takes_a_time(stack, at):
+    at(1), at(1), at(0)
+    history = stack.history
+
+    reports = history.yesterday().daily(), history.daily(NOW), history.last_days(7).daily()
+
+    assert [each.summary.figures.calls for each in reports] == [2, 1, 1]
+
+
+def test_outliers_are_found_by_their_own_index(make_local_stack, call, provider, tmp_path):
+    stack = make_local_stack(history=f"sqlite:///{tmp_path}/history.db", prices=PRICES)
+    provider.script(dime(), Reply())
+    call(stack), call(stack)
+    stack.flush()
+    plans = []
+
+    @event.listens_for(stack._setup.telemetry.writer.database.load(), "before_cursor_execute")
+    def explain(_, cursor, statement, parameters, *rest):
+        if statement.startswith("SELECT"):
+            plans.extend(cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
+
+    assert stack.history.expensive(DIME).cost_by("model")["a"].calls == 1
+    assert stack.history.slow().latest() == stack.history.many_tokens().latest() == []
+    assert str(plans).count("resilience_calls_outliers") == 3
 
 
 def test_an_empty_history_has_empty_reports(stack):

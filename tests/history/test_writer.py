@@ -294,6 +294,16 @@ def test_nothing_is_lost_before_sqlalchemy_has_loaded(keeping, history_url, endi
     assert (done.stderr, keeping().history.count()) == ("", calls)
 
 
+def test_what_an_exit_cannot_write_is_counted_in_the_log(tmp_path):
+    (tmp_path / "file").touch()
+    environment = os.environ | {"RESILIENCE_HISTORY": f"sqlite:///{tmp_path}/file/history.db"}
+    command = [sys.executable, "-c", COLD_START, "exit"]
+
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    assert "The process is ending, and loses 1 records." in done.stderr
+
+
 def test_the_caller_imports_no_sqlalchemy_and_current_tables_need_no_alembic(
     keeping, call, history_url
 ):

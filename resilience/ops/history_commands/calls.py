@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO, cast
 
 import typer
 
@@ -174,10 +174,20 @@ def _print_value(title: str, value: Any) -> None:
             say(line)
 
 
+class _Terminal:
+    """Takes an export a row at a time, and obeys no control character in a label."""
+
+    def write(self, row: str) -> None:
+        say(row.rstrip("\r\n"))
+
+    def isatty(self) -> bool:
+        return True
+
+
 @contextmanager
 def _destination(path: Path | None) -> Iterator[TextIO]:
     if path is None:
-        yield sys.stdout
+        yield cast(TextIO, _Terminal()) if sys.stdout.isatty() else sys.stdout
         return
 
     def for_its_owner(name: str, flags: int) -> int:

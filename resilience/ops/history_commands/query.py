@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from resilience.config.durations import parse_duration
+from resilience.history.selection import moment
 
 if TYPE_CHECKING:
     from resilience.history.calls import Calls
 
 FILTERS = {
     "period": ("PERIOD", "today, yesterday, week, month, or a number of days such as 7d."),
-    "since": ("DATE", "From this date or time, in UTC unless it names a zone."),
-    "until": ("DATE", "To the end of this date, or up to this time."),
+    "since": ("DATE", "From a date, a time (UTC unless it names a zone), or as long ago as 2h."),
+    "until": ("DATE", "To the end of a date, up to a time, or up to as long ago as 30d."),
     "status": ("STATUS", "running, success, error or timeout; several with commas."),
     "agent": ("NAME", "The agent label."),
     "version": ("NAME", "The version label."),
@@ -38,7 +40,7 @@ def narrowed(calls: "Calls", given: Mapping[str, str]) -> "Calls":
     if "period" in given:
         calls = _in_period(calls, given["period"])
     if "since" in given or "until" in given:
-        calls = calls.between(_when(given.get("since")), _when(given.get("until")))
+        calls = calls.between(*(point_in_time(calls, given.get(end)) for end in ("since", "until")))
     if "status" in given:
         calls = calls.status(*given["status"].split(","))
     if "streaming" in given:
@@ -65,15 +67,23 @@ def _in_period(calls: "Calls", text: str) -> "Calls":
     raise ValueError(f"{text!r:.40} is not a period. Give {FILTERS['period'][1]}")
 
 
-def _when(text: str | None) -> date | None:
+def point_in_time(calls: "Calls", text: str | None) -> date | None:
+    """A date, which stands for its whole day, or a time."""
     if text is None:
         return None
-    try:
-        if len(text) <= len("2027-01-31"):
-            return date.fromisoformat(text)
+    now = moment(calls._now())
+    if text in ("today", "yesterday"):
+        return now.date() - timedelta(days=text == "yesterday")
+    with suppress(ValueError):
+        return date.fromisoformat(text)
+    with suppress(ValueError):
         when = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(
-            f"{text!r:.40} is not a date or time. Write 2027-01-31 or 2027-01-31T14:30."
-        ) from None
-    return when if when.tzinfo else when.replace(tzinfo=UTC)
+        return when if when.tzinfo else when.replace(tzinfo=UTC)
+    # A bare number would be seconds, and `purge --until 30` would spare next to nothing.
+    if text[-1:].isalpha():
+        with suppress(ValueError, OverflowError):
+            return now - timedelta(seconds=parse_duration(text))
+    raise ValueError(
+        f"{text!r:.40} is not a date or time. Write 2027-01-31, 2027-01-31T14:30, yesterday, "
+        "or how long ago, such as 2h."
+    )

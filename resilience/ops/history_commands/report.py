@@ -1,12 +1,12 @@
 """`resilience report`."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from resilience.ops.history_commands import wording
+from resilience.ops.history_commands.query import point_in_time
 from resilience.ops.history_commands.shared import filtered
 from resilience.ops.output import Json, note, print_json, print_table, say
 
@@ -33,11 +33,11 @@ def summary(calls: "Calls", as_json: Json = False) -> None:
 @filtered
 def daily(
     calls: "Calls",
-    day: Annotated[datetime | None, typer.Argument(formats=["%Y-%m-%d"])] = None,
+    day: Annotated[str | None, typer.Argument(help="A date, today or yesterday.")] = None,
     as_json: Json = False,
 ) -> None:
     """One day, by default today: its summary, and who spent what."""
-    report = calls.daily(day and day.date())
+    report = calls.daily(point_in_time(calls, day))
     if as_json:
         return print_json(report)
     _print_summary(report.summary)
@@ -74,6 +74,9 @@ def agent(calls: "Calls", name: Name, as_json: Json = False) -> None:
 def compare(calls: "Calls", name: Name, before: Name, after: Name, as_json: Json = False) -> None:
     """Two versions of an agent."""
     both = calls.compare(name, before, after)
+    for version, figures in ((before, both.before), (after, both.after)):
+        if not figures.calls:  # It would look like a saving of 100%.
+            note(f"No calls match version {version!r} of agent {name!r}.")
     if as_json:
         return print_json(both)
     _print_side_by_side({before: both.before, after: both.after}, both.change)

@@ -117,6 +117,33 @@ def test_replay(run, ids, provider, tmp_path):
     assert "No budget" not in refused.err
 
 
+def test_times_can_be_given_by_how_long_ago(run, ids):
+    def count(*options):
+        return len(run("calls", "list", "--json", *options).json)
+
+    assert count("--since", "2h") == count("--since", "yesterday", "--until", "today") == 3
+    assert count("--until", "30d") == 0
+    assert run("calls", "purge", "--until", "30", "--yes").code == 2
+    days = [run("report", "daily", day, "--json").json for day in ("yesterday", "today")]
+    assert days[0]["summary"]["end"] == days[1]["summary"]["start"]
+
+
+def test_a_version_without_calls_is_not_passed_off_as_a_saving(run, ids):
+    assert "No calls match version '3'" in run("report", "compare", "support", 1, 3).err
+    assert not run("report", "compare", "support", 1, 2).err
+
+
+def test_an_export_to_a_terminal_spells_out_control_characters(history_url, ids):
+    screen, terminal = pty.openpty()
+    words = ["--history", history_url, "calls", "export", "--format", "csv", "--status", "error"]
+    subprocess.run([sys.executable, "-m", "resilience.ops", *words], stdout=terminal, check=True)
+    shown = os.read(screen, 100_000)
+    os.close(screen), os.close(terminal)
+
+    assert rb"\x1b[31m[red]" in shown
+    assert b"\x1b" not in shown
+
+
 def test_purge_asks_first(run, ids):
     assert run("calls", "purge", typed="n\n").code == 1
     assert run("calls", "purge", "--tenant", "", "--yes").code == 2

@@ -36,10 +36,15 @@ def upgrade() -> None:
     op.create_index("resilience_calls_id", "resilience_calls", ["id"], unique=True)
     # It grows at one end, so it is cheap to keep, and any filter can be judged from it alone.
     filters = "status agent version tenant model streaming nanos duration_ms"
+    by_time = f"namespace started seq {filters} input_tokens output_tokens".split()
+    op.create_index("resilience_calls_started", "resilience_calls", by_time)
+    far = text("nanos >= 100000000 OR duration_ms >= 5000 OR input_tokens + output_tokens >= 10000")
     op.create_index(
-        "resilience_calls_started",
+        "resilience_calls_outliers",
         "resilience_calls",
-        f"namespace started seq {filters} input_tokens output_tokens".split(),
+        by_time,
+        sqlite_where=far,
+        postgresql_where=far,
     )
 
     op.create_table(
