@@ -23,6 +23,7 @@ from resilience.ops.output import (
     note,
     print_json,
     print_table,
+    printable,
     say,
 )
 
@@ -178,7 +179,7 @@ class _Terminal:
     """Takes an export a row at a time, and obeys no control character in a label."""
 
     def write(self, row: str) -> None:
-        say(row.rstrip("\r\n"))
+        typer.echo(printable(row.rstrip("\r\n")))
 
     def isatty(self) -> bool:
         return True
