@@ -14,7 +14,7 @@ from resilience.clients.formats.embeddings import EMBEDDINGS
 from resilience.clients.formats.openai_chat import CHAT
 from resilience.clients.litellm_access import route_for, split_access
 from resilience.clients.litellm_loader import ready
-from resilience.clients.litellm_route import LitellmCall, LitellmRoute
+from resilience.clients.litellm_route import FUNCTIONS, LitellmCall, LitellmRoute
 from resilience.clients.network import keep_deadlines
 from resilience.clients.openai import OPENAI
 from resilience.core.format import Format
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # With these, litellm makes further calls by itself.
 _OWN_FALLBACKS: Final = ("fallbacks", "model_list", "context_window_fallback_dict")
+_NOT_A_CALL: Final = ("acompletion", "aembedding", "aimg_generation", "aresponses", "fallbacks")
 
 
 async def completion(
@@ -61,7 +62,8 @@ async def _request(
     request.pop("retry_policy", None)
     extra = request.pop("extra_body", None) or {}
     route = route_for(LitellmRoute, wire, model, access, retries, fallback=False)
-    call = LitellmCall(route, model, {**request, **extra}, port, bool(request.get("stream")))
+    stream = bool(request.get("stream")) and route.priced
+    call = LitellmCall(route, model, {**request, **extra}, port, stream)
     call.access, call.extra = access, frozenset(extra)
     return await enter(call, setups, {})
 
@@ -71,13 +73,13 @@ class LitellmAdapter(Adapter):
 
     def hook(self, module: ModuleType) -> None:
         hooks = {}
-        for name, wire in (("completion", CHAT), ("embedding", EMBEDDINGS)):
+        for wire, name in FUNCTIONS.items():
             for prefix, port in (("", BLOCKING), ("a", ASYNCIO)):
                 function = getattr(module, prefix + name)
-                names = tuple(inspect.signature(getattr(module.main, name)).parameters)
-                if port.is_async and wire is CHAT:
-                    names = tuple(inspect.signature(module.main.acompletion).parameters)
-                see = partial(_see_async if port.is_async else _see, wire, names)
+                names = tuple(inspect.signature(function).parameters)
+                if names[0] == "args":  # It hands them to its sync form.
+                    names = tuple(inspect.signature(getattr(module, name)).parameters)
+                see = partial(_see, port, wire, names)
                 hooks[id(function)] = wrapt.FunctionWrapper(function, see)
         _rebind(hooks)
 
@@ -92,19 +94,18 @@ def _rebind(hooks: Mapping[int, Any]) -> None:
 
 def _is_a_call(kwargs: Mapping[str, Any]) -> bool:
     """False inside litellm's own async functions, and where it will call itself for each model."""
-    return watching() and not any(map(kwargs.get, ("acompletion", "aembedding", "fallbacks")))
+    return watching() and not any(map(kwargs.get, _NOT_A_CALL))
 
 
-def _see(wire: Format, names: Any, function: Any, _: None, args: Any, kwargs: Any) -> Any:
-    if not _is_a_call(kwargs):
+def _see(
+    port: Port, wire: Format, names: Any, function: Any, _: None, args: Any, kwargs: Any
+) -> Any:
+    arguments = dict(zip(names, args, strict=False), **kwargs)
+    # With no model named, litellm asks OpenAI, whose own SDK we see.
+    if not (_is_a_call(kwargs) and arguments.get("model")):
         return function(*args, **kwargs)
-    return drive(_request((), BLOCKING, wire, dict(zip(names, args, strict=False), **kwargs)))
-
-
-def _see_async(wire: Format, names: Any, function: Any, _: None, args: Any, kwargs: Any) -> Any:
-    if not _is_a_call(kwargs):
-        return function(*args, **kwargs)
-    return _request((), ASYNCIO, wire, dict(zip(names, args, strict=False), **kwargs))
+    request = _request((), port, wire, arguments)
+    return request if port.is_async else drive(request)
 
 
 LITELLM: Final = LitellmAdapter()

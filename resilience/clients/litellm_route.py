@@ -1,10 +1,11 @@
 """Sends a request through litellm, to any provider."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from budgets.names import prefix_of
 from resilience.clients.adapter import (
+    UNPRICED,
     Borrowed,
     ClientCall,
     ClientRoute,
@@ -13,6 +14,9 @@ from resilience.clients.adapter import (
     mixed,
 )
 from resilience.clients.errors import litellm_would_not_send
+from resilience.clients.formats.embeddings import EMBEDDINGS
+from resilience.clients.formats.openai_chat import CHAT, COMPLETIONS
+from resilience.clients.formats.openai_responses import RESPONSES
 from resilience.clients.litellm_access import access_of, address_in, provider_named, route_for
 from resilience.clients.litellm_loader import load, preload
 from resilience.clients.litellm_usage import WithoutGuesses, tolerate_bad_usage
@@ -23,6 +27,15 @@ from resilience.core.format import Request
 from resilience.core.port import drive
 from resilience.core.route import Source, Target
 from resilience.core.stream import Stream
+
+FUNCTIONS: Final = {
+    CHAT: "completion",
+    EMBEDDINGS: "embedding",
+    RESPONSES: "responses",
+    COMPLETIONS: "text_completion",
+    UNPRICED: "image_generation",
+}
+"""litellm's function for each format."""
 
 
 class LitellmCall(ClientCall):
@@ -39,8 +52,7 @@ class LitellmRoute(ClientRoute):
         request = {k: v for k, v in call.request.items() if k not in call.extra}
         if call.extra:
             request["extra_body"] = {k: v for k, v in call.request.items() if k in call.extra}
-        name = "embedding" if self.format.embedding else "completion"
-        return await self.invoke(call, name, copied(request))
+        return await self.invoke(call, FUNCTIONS[self.format], copied(request))
 
     async def invoke(self, call: ClientCall, name: str, request: Request) -> Any:
         """Call one of litellm's functions, for exactly one request."""
@@ -68,14 +80,19 @@ class LitellmRoute(ClientRoute):
     def source(self, call: ClientCall, reply: Any) -> Source | None:  # type: ignore[override]
         if not call.stream:
             return None
-        asked_for_usage = (call.request.get("stream_options") or {}).get("include_usage")
-        chunks = WithoutGuesses(reply, keep_usage=bool(asked_for_usage))
+        chunks = reply
+        if self.format is CHAT:
+            asked_for_usage = (call.request.get("stream_options") or {}).get("include_usage")
+            chunks = WithoutGuesses(reply, keep_usage=bool(asked_for_usage))
+        elif self.format is COMPLETIONS:
+            reply = reply.completion_stream
         return chunks, reply.aclose if call.port.is_async else reply.close
 
     def present(self, call: ClientCall, reply: Any, stream: Stream) -> Any:  # type: ignore[override]
         return lookalike(reply, stream, call.port.is_async)
 
     def retarget(self, call: LitellmCall, target: Target) -> LitellmCall:  # type: ignore[override]
+        self.check_fallback(call, target)
         params, access = access_of(target)
         provider = provider_named(target.model, access, fallback=True)
         same_provider = provider == provider_named(call.model, call.access)
@@ -100,6 +117,8 @@ class LitellmRoute(ClientRoute):
         preload()
 
     def circumstances(self, call: ClientCall) -> Any:
+        if self.format not in (CHAT, EMBEDDINGS):  # `load` rebuilds only these
+            return None
         named = {name: str(value) for name, value in call.access.items() if name != "client"}
         client = call.access.get("client")
         sent = [

@@ -57,7 +57,17 @@ def portable(request: Request, first: str, model: str) -> dict[str, Any]:
             raise unsuitable("JSON mode without a schema")
         if kept.get("temperature", 0) > 1:
             raise unsuitable("a temperature above 1")
+    if "gemini" in model and kept.get("tools") and _one_call_at_a_time(kept):
+        raise unsuitable("a ban on parallel tool calls, which Gemini cannot keep")
     return kept
+
+
+def _one_call_at_a_time(request: Request) -> bool:
+    """False where one tool is forced, as frameworks do for structured output."""
+    choice = request.get("tool_choice")
+    choice = choice if isinstance(choice, Mapping) else {}
+    banned = request.get("parallel_tool_calls") is False or choice.get("disable_parallel_tool_use")
+    return bool(banned) and choice.get("type") not in ("function", "tool")
 
 
 def _check_part(part: Mapping[str, Any], model: str) -> None:

@@ -239,6 +239,14 @@ def test_what_litellm_drops_or_refuses_goes_to_the_next_target(down, falling_to,
     assert kinds == ["server", "refused_unsuitable", None]
 
 
+def test_gemini_is_skipped_where_tool_calls_must_not_be_parallel(provider, down, falling_to):
+    client = falling_to(FLASH, SONNET).wrap(down.openai())
+
+    client.chat.completions.create(**CHAT, tools=ONLY_F, parallel_tool_calls=False)
+
+    assert (last_call().chosen_model, provider.count()) == (SONNET, 1)
+
+
 def test_another_key_stays_with_the_clients_own_server(provider, down, falling_to):
     down.script(Reply(status=401), Reply())
     client = down.openai(api_key="first", project="of-the-first")

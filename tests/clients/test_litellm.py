@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from resilience import Budget, Cache, Fallback, RefusedError, Retry, last_call
+from resilience import Budget, Cache, Fallback, RefusedError, Retry, UnknownPriceError, last_call
 from resilience.clients.litellm_loader import load
 from resilience.testing import Reply
 from tests.clients.test_sdk_surface import CHAT, sync_and_async
@@ -160,3 +160,41 @@ def test_clients_with_other_headers_share_no_cached_reply(make_local_stack, prov
         stack.completion(**CHAT, temperature=0, client=client)
 
     assert provider.count() == 2
+
+
+OTHER_FUNCTIONS = {
+    "responses": {"input": "Hi"},
+    "text_completion": {"prompt": "Hi"},
+}
+
+
+@sync_and_async
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+@pytest.mark.parametrize("model", MODELS[:2])
+@pytest.mark.parametrize("name", OTHER_FUNCTIONS)
+async def test_other_functions_are_charged_once(
+    make_local_stack, provider, clock, name, model, stream, is_async
+):
+    stack = make_local_stack(Retry(attempts=2), Budget(daily=10), clock=clock)
+    provider.script(Reply(status=500))
+
+    with stack.run("other functions"):
+        function = getattr(litellm, f"a{name}" if is_async else name)
+        reply = await result(function(model=model, stream=stream, **OTHER_FUNCTIONS[name]))
+        if stream:
+            assert [each async for each in reply] if is_async else list(reply)
+        record = last_call()
+
+    assert (provider.count(), record.total_tokens, record.cost_estimated) == (2, 15, False)
+    assert stack.budgets.status()[0].spent == record.total_cost > 0
+
+
+@sync_and_async
+async def test_an_image_does_not_pass_a_hard_budget_as_free(make_local_stack, provider, is_async):
+    name = "aimage_generation" if is_async else "image_generation"
+
+    with make_local_stack(Budget(daily=10)).run("images"), pytest.raises(UnknownPriceError):
+        await result(getattr(litellm, name)(prompt="A cat", model="gemini/gemini-2.5-flash-image"))
+
+    assert provider.count() == 0

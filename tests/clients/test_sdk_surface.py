@@ -24,7 +24,14 @@ from resilience import (
 )
 from resilience.clients.importing import when_imported
 from resilience.testing import Reply
-from tests.clients.ways import HELLO, MESSAGES, anthropic_client, openai_client, result
+from tests.clients.ways import (
+    HELLO,
+    MESSAGES,
+    anthropic_client,
+    azure_client,
+    openai_client,
+    result,
+)
 
 CHAT = {"model": "gpt-4o", "messages": MESSAGES}
 CLAUDE = {"model": "claude-sonnet-4-6", "messages": MESSAGES, "max_tokens": 100}
@@ -407,3 +414,19 @@ async def test_a_layer_can_judge_a_raw_response(make_local_stack, provider, is_a
     raw = await result(completions.with_raw_response.parse(**CHAT, response_format=City))
 
     assert seen == [raw.parse().choices[0].message.parsed] == [City(name="Oslo")]
+
+
+def test_a_post_to_a_whole_address_is_charged(stack, provider):
+    address = f"{provider.openai_url}/chat/completions"
+
+    stack.wrap(provider.openai()).post(address, body=CHAT, cast_to=object)
+
+    assert stack.budgets.status()[0].spent > 0
+
+
+def test_an_azure_deployment_names_a_request_that_has_no_model(stack, provider):
+    client = azure_client(provider, is_async=False, azure_deployment="gpt-4o")
+
+    stack.wrap(client).chat.completions.create(model=None, messages=MESSAGES)
+
+    assert (last_call().model, last_call().total_cost > 0) == ("gpt-4o", True)

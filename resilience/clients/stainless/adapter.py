@@ -65,7 +65,10 @@ class StainlessAdapter(Adapter):
         if wire := self.formats.get(options.url):
             return wire
         path = "/" + options.url.partition("?")[0].strip("/")
-        return self.formats.get(path) or (UNPRICED if self.unpriced.fullmatch(path) else None)
+        # `client.post` may be given a whole address, or a longer path.
+        if wire := next((w for end, w in self.formats.items() if path.endswith(end)), None):
+            return wire
+        return UNPRICED if self.unpriced.fullmatch(path) else None
 
     async def plain(self, body: dict[str, Any], port: Port) -> dict[str, Any]:
         """The body as plain data, which can be measured and sent again."""
@@ -89,7 +92,7 @@ class StainlessAdapter(Adapter):
         if options.files:
             options.files = _repeatable(options.files)
         body = await self.plain(_body(options), port)
-        model = body.get("model")
+        model = body.get("model") or client.__dict__.get("_azure_deployment")
         call = SdkCall(
             route_of(self, client, wire, options),
             model if model and isinstance(model, str) else UNNAMED,
