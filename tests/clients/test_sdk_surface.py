@@ -400,20 +400,14 @@ def test_a_pause_stops_only_its_own_account(make_local_stack, provider, first, s
 
 
 @sync_and_async
-async def test_a_layer_can_judge_a_raw_response(make_local_stack, provider, is_async):
-    seen = []
+async def test_a_raw_response_is_judged_by_its_reply(make_local_stack, provider, is_async):
+    fallback = Fallback("gpt-4o-mini", when=lambda reply: not reply.choices[0].message.parsed.name)
+    provider.script(Reply(text='{"name": ""}'), Reply(text='{"name": "Oslo"}'))
+    chat = make_local_stack(fallback).wrap(openai_client(provider, is_async)).chat
 
-    async def judge(call, call_next):
-        reply = await call_next(call)
-        seen.append(call.route.parsed(reply).choices[0].message.parsed)
-        return reply
+    raw = await result(chat.completions.with_raw_response.parse(**CHAT, response_format=City))
 
-    provider.script(Reply(text='{"name": "Oslo"}'))
-    completions = make_local_stack(judge).wrap(openai_client(provider, is_async)).chat.completions
-
-    raw = await result(completions.with_raw_response.parse(**CHAT, response_format=City))
-
-    assert seen == [raw.parse().choices[0].message.parsed] == [City(name="Oslo")]
+    assert raw.parse().choices[0].message.parsed == City(name="Oslo")
 
 
 def test_a_post_to_a_whole_address_is_charged(stack, provider):
