@@ -49,6 +49,11 @@ class Store:
         """The script's reply, or `StoreUnavailableError`, though it may yet have run."""
         raise NotImplementedError
 
+    @property
+    def is_inside(self) -> bool:
+        """Whether a finalizer or signal handler has interrupted this thread in a script."""
+        return False
+
     def follow(self) -> None:
         """Keep up with where the data lives. Called now and then, in the background."""
 

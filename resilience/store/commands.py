@@ -1,4 +1,4 @@
-"""The Redis commands that our scripts use, over SQLite. `runtime.lua` gathers the common ones."""
+"""The Redis commands that our scripts use, over SQLite. `runtime.lua` has the rest."""
 
 import sqlite3
 import time
@@ -34,13 +34,14 @@ class Commands:
         self._run("BEGIN IMMEDIATE")
         last, self._begun = self._begun, self._run("PRAGMA data_version").fetchone()
         self._now = time.time_ns() // 1_000_000
-        if abs(self._now - self._swept) < _SWEEP_EVERY_MS:
-            return self._now, last is self._committed and last == self._begun
         # Scripts never depend on the moment at which a key expires, so a sweep is enough.
-        self._swept = self._now
-        due = self._run("SELECT key FROM keys WHERE expires <= ? LIMIT 200", (self._now,))
-        self.DEL(*_flat(due))
-        return self._now, False
+        if abs(self._now - self._swept) >= _SWEEP_EVERY_MS:
+            self._swept = self._now
+            query = "SELECT key FROM keys WHERE expires <= ? LIMIT 200"
+            if due := _flat(self._run(query, (self._now,))):
+                self.DEL(*due)
+                return self._now, False
+        return self._now, last is self._committed and last == self._begun
 
     def commit(self) -> None:
         begun = self._begun  # A finalizer may begin the next at once.
@@ -55,18 +56,10 @@ class Commands:
             rows,
         )
 
-    def GET(self, key: str) -> Any:
-        return self.HGET(key, "")
-
-    def SET(self, key: str, value: str, *options: str) -> bool:
-        if "NX" in options and self.GET(key) is not False:
-            return False
-        self.put(key, "", value)
-        if "PX" in options:
-            self.PEXPIRE(key, options[-1])
-        else:
-            self._run("DELETE FROM keys WHERE key = ?", (key,))
-        return True
+    def get(self, key: str, member: str) -> Any:
+        query = "SELECT value FROM members WHERE key = ? AND member = ?"
+        row = self._run(query, (key, member)).fetchone()
+        return row[0] if row else False
 
     def DEL(self, *keys: str) -> None:
         for table in "members", "keys":
@@ -78,21 +71,15 @@ class Commands:
             (self._now + int(life), key),
         )
 
-    def HGET(self, key: str, field: str) -> Any:
-        query = "SELECT value FROM members WHERE key = ? AND member = ?"
-        row = self._run(query, (key, field)).fetchone()
-        return row[0] if row else False
-
-    def HMGET(self, key: str, *fields: str) -> Any:
-        query = f"SELECT member, value FROM members WHERE {_among(fields)}"
-        found = dict(self._run(query, (key, *fields)))
-        return self._table([found.get(field, False) for field in fields])
+    def PERSIST(self, key: str) -> None:
+        self._run("DELETE FROM keys WHERE key = ?", (key,))
 
     def HGETALL(self, key: str) -> Any:
         return self._list("SELECT member, value FROM members WHERE key = ?", key)
 
     def HDEL(self, key: str, *fields: str) -> None:
-        self._run(f"DELETE FROM members WHERE {_among(fields)}", (key, *fields))
+        delete = f"DELETE FROM members WHERE key = ? AND member IN ({_marks('?', len(fields))})"
+        self._run(delete, (key, *fields))
 
     ZREM = HDEL
 
@@ -140,10 +127,6 @@ class Commands:
 
 def _marks(mark: str, count: int) -> str:
     return ",".join([mark] * count)
-
-
-def _among(fields: tuple[str, ...]) -> str:
-    return f"key = ? AND member IN ({_marks('?', len(fields))})"
 
 
 def _flat(rows: Iterable[tuple[Any, ...]]) -> list[Any]:

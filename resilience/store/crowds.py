@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections import deque
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from resilience.core.errors import StoreUnavailableError
@@ -26,19 +27,19 @@ class Crowds:
     async def ask_as_thread(self, port: Port, ticket: Ticket) -> None:
         """For a store that serves one thread at a time: whoever has the turn asks for all."""
         line = self._line
+        notices: list[str] = []
         ticket.verdict, ticket.error = "stale", None
         try:
             line.append(ticket)
             with self._turn:
                 while ticket in line:
                     count = min(len(line), BATCH)
-                    await self._ask_for(port, [line.popleft() for _ in range(count)])
+                    await self._ask_for(port, [line.popleft() for _ in range(count)], notices)
         except BaseException:
-            with self._turn:
-                if ticket in line:
-                    line.remove(ticket)
-                self._leases.settle(ticket, VOID)
+            with self._turn, suppress(ValueError):  # By then, whoever took it has its verdict.
+                line.remove(ticket)
             raise
+        self._leases.announce(notices)
         if ticket.error:
             raise ticket.error
 
@@ -54,11 +55,7 @@ class Crowds:
         answered: asyncio.Future[None] = loop.create_future()
         ticket.verdict, ticket.error = "stale", None
         crowd.append((ticket, answered))
-        try:
-            await answered
-        except asyncio.CancelledError:
-            self._leases.settle(ticket, VOID)
-            raise
+        await answered
         if ticket.error:
             raise ticket.error
 
@@ -70,9 +67,12 @@ class Crowds:
         self._close(loop, crowd)
         await self._ask_for(port, [ticket for ticket, answered in crowd if not answered.done()])
 
-    async def _ask_for(self, port: Port, tickets: list[Ticket]) -> None:
+    async def _ask_for(
+        self, port: Port, tickets: list[Ticket], later: list[str] | None = None
+    ) -> None:
+        again = any(ticket.raced for ticket in tickets)
         try:
-            await self._leases.exchange(port, tickets, again=any(each.raced for each in tickets))
+            await self._leases.exchange(port, tickets, again=again, later=later)
         except StoreUnavailableError as error:
             for ticket in tickets:  # Each call attaches its own record to its error.
                 ticket.error = StoreUnavailableError(str(error), **error.__dict__)

@@ -37,7 +37,7 @@ class EmbeddedStore(Store):
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self.name = f"sqlite:///{path}" if path else f"memory://{new_id()}"
-        self._lock = threading.RLock()
+        self._lock: Any = threading.RLock()
         self._commands: Commands | None = None
         self._scripts: dict[str, Any] = {}
         with _fork_lock:
@@ -56,6 +56,10 @@ class EmbeddedStore(Store):
                 if not (busy and await patience.pause(port)):
                     self.close()
                     raise self._unusable(error) from None
+
+    @property
+    def is_inside(self) -> bool:
+        return bool(self._lock._is_owned())
 
     def close(self) -> None:
         with self._lock:

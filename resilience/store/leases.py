@@ -21,6 +21,7 @@ from resilience.store.tickets import BATCH, VOID, Backlog, Owed, Ticket
 UNCOUNTED, RESTORING = -1, -2
 
 _RUSH = 0.001
+"""Seconds since the last script within which a task expects others to ask too."""
 
 Settlement = tuple[int, str, Ticket | None]
 
@@ -107,7 +108,7 @@ class Leases:
             entries = entries[BATCH:]
             told = reply[-2]
             self.memory.reports.append((self.scripts, reply[told:-2]))
-            self._announce(reply[:told])
+            self.announce(reply[:told])
 
     def lose_track(self) -> tuple[list[Ticket], set[int]]:
         """From now on, any earlier lease may be missing. Gives those in flight, and those owed."""
@@ -123,15 +124,18 @@ class Leases:
                 self._embedded and self.open and monotonic() - self.last_contact < _RUSH
             ):
                 return self._crowds.ask_as_task(port, ticket)
-        elif self._embedded:
+        elif self._embedded and not (self.is_inside or self._namespace.store.is_inside):
             return self._crowds.ask_as_thread(port, ticket)
         return self.exchange(port, (ticket,), again=ticket.raced)
 
-    async def exchange(self, port: Port, tickets: Sequence[Ticket], *, again: bool) -> None:
+    async def exchange(
+        self, port: Port, tickets: Sequence[Ticket], *, again: bool, later: list[str] | None = None
+    ) -> None:
         """One round trip: deliver queued settlements, then ask for these admissions.
 
         With `again`, settlements that other requests are carrying go too, which is quicker than
-        waiting for those requests and cannot deadlock with a loop on this thread.
+        waiting for those requests and cannot deadlock with a loop on this thread. Notices are
+        announced, or added to `later` by a caller that holds a lock, since listeners may be slow.
         """
         unsent, travelling, awaited = self.unsent, self._travelling, self._awaited
         carried: list[Settlement] = []
@@ -161,7 +165,8 @@ class Leases:
                 else:
                     args += number, result, ""
             args += asking
-            self._read(await self._namespace.run(port, self.script, args), tickets, raced)
+            reply = await self._namespace.run(port, self.script, args)
+            notices = self._read(reply, tickets, raced)
             answered = True
         finally:
             with self._lock:
@@ -175,8 +180,13 @@ class Leases:
                 travelling.pop(id(carried), None)
                 for ticket in tickets:
                     awaited.pop(ticket.id, None)
+        if later is not None:
+            later += notices
+        elif notices:
+            self.announce(notices)
 
-    def _read(self, reply: Any, tickets: Sequence[Ticket], raced: bool) -> None:
+    def _read(self, reply: Any, tickets: Sequence[Ticket], raced: bool) -> list[str]:
+        """Give the tickets their verdicts. What is left is notices."""
         if type(reply) is str:
             self.forgotten = True
             message = f"The store at {self._namespace.store.name} is being restored"
@@ -194,9 +204,9 @@ class Leases:
                 ticket.admitted = True
                 ticket.grant = 0 if verdict == "ok 0" else int(verdict.partition(" ")[2])
                 self.open[ticket.id] = ticket
-        if told > len(tickets):
-            self._announce(reply[len(tickets) : told])
+        notices: list[str] = reply[len(tickets) : told]
+        return notices
 
-    def _announce(self, notices: list[str]) -> None:
+    def announce(self, notices: list[str]) -> None:
         for entry in notices:
             self._namespace.notify(parse_notice(entry, self._namespace.name))

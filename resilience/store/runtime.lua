@@ -31,18 +31,20 @@ struct = {
 }
 
 -- Each SQL statement costs as much as a gate does. So plain writes are queued and made in one, and
--- strings are remembered for as long as no one else writes.
+-- values are remembered for as long as no one else writes. A string is a hash with one field, ''.
 local python = cached(function(name) return commands[name] end)
-local strings, queue, queued, now = {}, {}, 0, 0
+local MOST_BYTES = 500000
+local known, bytes, queue, queued, now = nil, 0, {}, 0, 0
+
+local function forget() known, bytes = cached(function() return {} end), 0 end
+
+local function remember(key, field, value)
+  known[key][field], bytes = value, bytes + #key + #field + #(value or '')
+end
 
 local function flush()
   if queued > 0 then python.put(unpack(queue, 1, queued)) end
   queued = 0
-end
-
-local function put(key, member, value)
-  queue[queued + 1], queue[queued + 2], queue[queued + 3], queued = key, member, value, queued + 3
-  if queued >= 96 then flush() end
 end
 
 local function forward(name, ...)
@@ -50,37 +52,56 @@ local function forward(name, ...)
   return python[name](...)
 end
 
-local own = { ZADD = python.ZADD } -- which no queued write can concern
+local function get(key, field)
+  local fields = known[key]
+  if fields[field] == nil then remember(key, field, forward('get', key, field)) end
+  return fields[field]
+end
+
+local function put(key, field, value)
+  remember(key, field, value)
+  queue[queued + 1], queue[queued + 2], queue[queued + 3], queued = key, field, value, queued + 3
+  if queued >= 96 then flush() end
+end
+
+local own = { HGET = get, ZADD = python.ZADD } -- No queued write is to a sorted set.
 
 function own.TIME() return { math.floor(now / 1000), now % 1000 * 1000 } end
 
+function own.GET(key) return get(key, '') end
+
 function own.MGET(...)
   local values = { ... }
-  for i = 1, #values do
-    local key = values[i]
-    if strings[key] == nil then strings[key] = forward('GET', key) end
-    values[i] = strings[key]
-  end
+  for i = 1, #values do values[i] = get(values[i], '') end
   return values
 end
 
-function own.SET(key, value, ...)
-  if ... == 'KEEPTTL' then
-    strings[key] = value
-    return put(key, '', value)
-  end
-  strings[key] = nil
-  return forward('SET', key, value, ...)
+function own.HMGET(key, ...)
+  local values = { ... }
+  for i = 1, #values do values[i] = get(key, values[i]) end
+  return values
 end
 
-function own.DEL(...)
-  strings = {}
-  return forward('DEL', ...)
+function own.SET(key, value, option, ...)
+  if option == 'NX' then return not get(key, '') and own.SET(key, value, ...) end
+  put(key, '', value)
+  if option ~= 'KEEPTTL' then forward(option == 'PX' and 'PEXPIRE' or 'PERSIST', key, ...) end
+  return true
 end
 
 function own.HSET(key, ...)
   local fields = { ... }
   for i = 1, #fields, 2 do put(key, fields[i], fields[i + 1]) end
+end
+
+function own.HDEL(key, ...)
+  for _, field in ipairs({ ... }) do known[key][field] = nil end
+  forward('HDEL', key, ...)
+end
+
+function own.DEL(...)
+  for _, key in ipairs({ ... }) do known[key] = nil end
+  forward('DEL', ...)
 end
 
 redis = {
@@ -91,15 +112,14 @@ redis = {
   end,
 }
 
-collectgarbage('setpause', 400)
-
 return function(source)
   local script = assert(loadstring(source))
   return function(time, unchanged, key, ...)
     KEYS, ARGV, now, queued = { key }, { ... }, time, 0
-    if not unchanged then strings = {} end
+    if not unchanged then forget() end
     local reply = script()
     flush()
+    if bytes > MOST_BYTES then forget() end
     return reply
   end
 end

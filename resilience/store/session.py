@@ -19,7 +19,7 @@ from resilience.store.namespace import Namespace
 from resilience.store.restoring import restore
 from resilience.store.spool import Spool
 from resilience.store.standby import Standby
-from resilience.store.tickets import Ticket
+from resilience.store.tickets import VOID, Ticket
 from resilience.store.urls import state_folder
 
 TICK = 0.01
@@ -163,6 +163,9 @@ class Session:
                 await self._prepare_to_repeat(port, error, repeats)
                 repeats += 1
                 continue
+            except BaseException:  # cancelled or interrupted, perhaps just as it was admitted
+                leases.settle(ticket, VOID)
+                raise
             # A refusal stands only if the store had seen all that we had settled before it.
             if ticket.admitted or not (ticket.verdict == "stale" or ticket.raced):
                 return

@@ -1,5 +1,6 @@
 """The embedded store is never corrupt, and its errors name the path and the way out."""
 
+import asyncio
 import contextlib
 import multiprocessing
 import os
@@ -7,12 +8,24 @@ import random
 import resource
 import sqlite3
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from resilience import Breaker, Budget, Stack, StoreUnavailableError, context
+from resilience import (
+    Breaker,
+    Budget,
+    BudgetExceededError,
+    Retry,
+    Stack,
+    StoreUnavailableError,
+    Usage,
+    context,
+    report_usage,
+)
 from resilience.store import embedded
 from tests.calls import DIME, figures, passes
 from tests.processes import run_in_processes
@@ -38,6 +51,70 @@ def test_many_processes_create_it_and_share_a_cap(path):
         return sum(passes(spend) for _ in range(40))
 
     assert sum(run_in_processes(work, 12)) == 300
+
+
+def test_stacks_that_take_turns_see_each_others_spend(path, stack_on):
+    url = f"sqlite:///{path}"
+    stacks = [stack_on(url, Budget(daily=2), background=False) for _ in range(2)]
+    spenders = [spender(stack) for stack in stacks]
+    assert sum(passes(spend) for _ in range(15) for spend in spenders) == 20
+
+
+def test_a_script_that_fails_leaves_no_trace(path, stack_on):
+    namespace = stack_on(f"sqlite:///{path}", BUDGET)._setup.namespace
+    namespace.execute("call('SET', prefix .. 'x', 'kept', 'KEEPTTL')")
+    with pytest.raises(StoreUnavailableError, match="midway"):
+        namespace.execute("call('SET', prefix .. 'x', 'lost', 'KEEPTTL') error('midway')")
+    assert namespace.execute("return call('GET', prefix .. 'x')") == "kept"
+
+
+async def test_tasks_share_scripts_and_the_cap(path, stack_on, monkeypatch):
+    monkeypatch.setattr("resilience.store.leases._RUSH", 60)
+    stack, statements = stack_on(f"sqlite:///{path}", Budget(daily=15.1)), []
+    spender(stack)()
+    stack._setup.namespace.store._commands.db.set_trace_callback(statements.append)
+
+    @stack(model="gpt-4o", estimate=Usage(cost=DIME))
+    async def spend():
+        await asyncio.sleep(0)
+        report_usage(Usage(cost=DIME))
+
+    await asyncio.gather(*(spend() for _ in range(150)))
+    assert statements.count("COMMIT") < 50
+    assert figures(stack) == (151 * DIME, 0, 0)
+    with pytest.raises(BudgetExceededError):
+        await spend()
+
+
+def test_a_slow_listener_holds_up_no_other_thread(path, stack_on, clock):
+    told, release = threading.Event(), threading.Event()
+
+    class Slow:
+        def state_change(self, breaker, old, new):
+            if new.name == "half-open":
+                told.set()
+                release.wait(30)
+
+    breaker = Breaker(errors=1, cooldown=30, listeners=[Slow()])
+    stack = stack_on(f"sqlite:///{path}", Retry(attempts=1), breaker, clock=clock)
+
+    @stack
+    def ask(model, error=None):
+        if error:
+            raise error
+        return "done"
+
+    with pytest.raises(ConnectionError):
+        ask("gpt-4o", ConnectionError())
+    clock.advance(31)
+    with ThreadPoolExecutor() as pool:
+        probe = pool.submit(ask, "gpt-4o")
+        try:
+            assert told.wait(10)
+            assert pool.submit(ask, "gpt-4o-mini").result(10) == "done"
+        finally:
+            release.set()
+        assert probe.result() == "done"
 
 
 def test_kill_in_mid_write(path, stack_on):
