@@ -1,12 +1,8 @@
 """Uses the files that the demo does not: the history's migrations and the dashboard's templates."""
 
-from pathlib import Path
-
 from starlette.testclient import TestClient
 
 from resilience import Budget, Stack
-from resilience.history.database import SQLite
-from resilience.history.migrate import upgrade
 from resilience.ops.dashboard import dashboard_app
 from resilience.testing import FakeProvider
 
@@ -16,5 +12,3 @@ with Stack(Budget(daily=1)) as stack, FakeProvider() as provider:
     browser = TestClient(dashboard_app(stack, authorize=lambda _: True))
     assert "gpt-4o" in browser.get("/calls").raise_for_status().text
     browser.get("/style.css").raise_for_status()
-
-upgrade(SQLite(Path("migrated.db")))

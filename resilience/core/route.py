@@ -63,6 +63,10 @@ class Route:
     def read(self, call: "Call", reply: Any) -> Reading:
         return self.format.read(reply)
 
+    def parsed(self, reply: Any) -> Any:
+        """The reply as a layer should judge it, where the caller asked for the raw response."""
+        return reply
+
     def source(self, call: "Call", reply: Any) -> Source | None:
         """How to read and close the reply, if it is a stream."""
         return None

@@ -79,10 +79,11 @@ class Run:
             script_scopes.remove(self._scope)
         record = self.record
         record.duration_ms = (self._setup.clock.time() - record.started) * 1000
-        record.status = "success"
         if error is not None:
             record.status = "timeout" if isinstance(error, DeadlineExceededError) else "error"
             record.error = record.error_class = type(error).__name__
+        elif record.status == "running":
+            record.status = "success"
         self._setup.telemetry.finished(record, True)
 
     async def __aenter__(self) -> Self:

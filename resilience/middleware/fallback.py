@@ -89,7 +89,9 @@ class Fallback(Options):
         if call.stream or call.record.streaming:
             return None
         filtered = call.record.finish_reason == "content_filter"
-        if (filtered and self.safety) or (self.when and await call.port.result(self.when(reply))):
+        if (filtered and self.safety) or (
+            self.when and await call.port.result(self.when(call.route.parsed(reply)))
+        ):
             return "safety" if filtered else "quality_fail"
         return None
 

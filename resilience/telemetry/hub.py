@@ -149,6 +149,8 @@ class Telemetry:
         self.drain()
         deadline = monotonic() + SINK_PATIENCE
         marks = [lane.mark() for lane in self._lanes]
+        if self.writer is not None:
+            self.writer.stop_resting()
         for name, consumer in self._consumers.items():
             _guarded(name, consumer.flush)
         for lane, mark in zip(self._lanes, marks, strict=True):

@@ -3,7 +3,7 @@ import pytest
 
 from resilience import Budget, CircuitOpenError, Fallback, Retry, Target, last_call
 from resilience.testing import Reply
-from tests.calls import DIME, DIMES, ask, dime, figures
+from tests.calls import DIME, DIMES, MESSAGES, ask, dime, figures
 
 ONCE = Retry(attempts=1)
 
@@ -78,3 +78,9 @@ def test_if_nothing_was_sent_the_first_refusal_is_raised(make_local_stack, provi
     with pytest.raises(CircuitOpenError) as refusal:
         ask(stack.wrap(provider.openai()))
     assert [e.short_circuited_by for e in refusal.value.record.attempts] == ["breaker", "budget"]
+
+
+def test_when_is_given_the_parsed_reply_of_a_raw_response(make_local_stack, provider):
+    stack = make_local_stack(Fallback("b", when=lambda reply: reply.model == "a"))
+    completions = stack.wrap(provider.openai()).chat.completions.with_raw_response
+    assert completions.create(model="a", messages=MESSAGES).parse().model == "b"

@@ -158,7 +158,7 @@ def test_gunicorn_with_preload(redis_store, tmp_path, stack_on, kind):
     serve = "spend()\ndef app(_, start):\n    spend()\n    start('200 OK', [])\n    return []"
     (tmp_path / "app.py").write_text(APP + serve)
     port = free_port()
-    options = f"--preload -w 2 -k {kind} -b 127.0.0.1:{port} app:app".split()
+    options = f"--preload --graceful-timeout 8 -w 2 -k {kind} -b 127.0.0.1:{port} app:app".split()
     environment = os.environ | {"RESILIENCE_STORE": redis_store, "HOME": str(tmp_path)}
     command = [sys.executable, "-m", "gunicorn", *options]
     with subprocess.Popen(command, cwd=tmp_path, env=environment) as gunicorn:

@@ -129,9 +129,7 @@ class Workflow(Composite):
                     job.skip_the_rest()
                     result.calls = whole.calls
                     result.duration_ms = (monotonic() - began) * 1000
-        if result.results:
-            flawed = any(s.reason and s.status != "skipped" for s in result.steps.values())
-            result.status = "partial" if result.stopped or flawed else "success"
+                _conclude(result)
         return result
 
     async def _perform(self, job: Job, value: Any) -> Any:
@@ -146,6 +144,19 @@ def checked_hook(name: str, hook: Any) -> Any:
     if not (hook is None or callable(hook)):
         raise InputError(f"{name} cannot be a {type(hook).__name__}: give a function.")
     return hook
+
+
+def _conclude(result: WorkflowResult) -> None:
+    """Give the result its status, and let the trace say the same."""
+    if result.results:
+        flawed = any(s.reason and s.status != "skipped" for s in result.steps.values())
+        result.status = "partial" if result.stopped or flawed else "success"
+    if result.status == "error":
+        result.record.status = "timeout" if result.stopped == "timeout" else "error"
+    if result.status != "success":
+        # Names only: a step's reason may quote a prompt.
+        unfinished = [name for name, step in result.steps.items() if step.status != "completed"]
+        result.record.error = f"{result.status}: {', '.join(map(str, unfinished[:20]))}"
 
 
 def _attach(result: WorkflowResult, error: Any) -> None:
