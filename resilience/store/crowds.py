@@ -19,7 +19,7 @@ _Crowd = list[tuple[Ticket, "asyncio.Future[None]"]]
 class Crowds:
     def __init__(self, leases: "Leases") -> None:
         self._leases = leases
-        self._gathering: dict[asyncio.AbstractEventLoop, _Crowd] = {}
+        self.gathering: dict[asyncio.AbstractEventLoop, _Crowd] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._line: deque[Ticket] = deque()
         self._turn = threading.RLock()
@@ -46,9 +46,9 @@ class Crowds:
     async def ask_as_task(self, port: Port, ticket: Ticket) -> None:
         """A task of ours asks for all who come in this turn of the loop."""
         loop = asyncio.get_running_loop()
-        crowd = self._gathering.get(loop)
+        crowd = self.gathering.get(loop)
         if crowd is None or len(crowd) >= BATCH:
-            crowd = self._gathering[loop] = []
+            crowd = self.gathering[loop] = []
             task = loop.create_task(self._ask_together(port, loop, crowd))
             self._tasks.add(task)
             task.add_done_callback(lambda done: self._answer(done, crowd))
@@ -90,5 +90,5 @@ class Crowds:
                 answered.set_result(None)
 
     def _close(self, loop: asyncio.AbstractEventLoop, crowd: _Crowd) -> None:
-        if self._gathering.get(loop) is crowd:
-            del self._gathering[loop]
+        if self.gathering.get(loop) is crowd:
+            del self.gathering[loop]

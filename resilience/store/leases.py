@@ -120,9 +120,8 @@ class Leases:
         """Get the ticket its verdict. Callers that ask at the same time share a request."""
         if port.is_async:
             # The embedded store never makes a task wait, so there a rush is known by its pace.
-            if self._awaited or (
-                self._embedded and self.open and monotonic() - self.last_contact < _RUSH
-            ):
+            rush = self._embedded and self.open and monotonic() - self.last_contact < _RUSH
+            if rush or self._awaited or self._crowds.gathering:
                 return self._crowds.ask_as_task(port, ticket)
         elif self._embedded and not (self.is_inside or self._namespace.store.is_inside):
             return self._crowds.ask_as_thread(port, ticket)
