@@ -16,7 +16,12 @@ for i = 5, #ARGV do
   line.key = prefix .. family .. ':' .. line.scope
   local text = call('GET', line.key)
   local state = ledger.decode(text)
-  if text and action ~= 'read' then
+  if not text and action == 'reset' then
+    -- The store may have lost this ledger, and a worker must not then put the old total back.
+    line.start = floor(now / 1000)
+    line.ends = match(family, '^b:%a+:total:') and 0 or line.start + 31 * 86400
+  end
+  if action == 'reset' or (text and action == 'release') then
     state.unconfirmed, state.cleared = 0, max(now, state.cleared + 1)
     if action == 'reset' then state.spent, state.zeroed = 0, state.cleared end
     ledger.save(line, state)

@@ -34,6 +34,7 @@ class Forkable(Protocol):
 _forkables: "weakref.WeakValueDictionary[int, Forkable]" = weakref.WeakValueDictionary()
 _exit_jobs: list[Callable[[], None]] = []
 _exit_hooked_in: set[int] = set()
+_finished_in: set[int] = set()
 _imported_in = os.getpid()
 _exit_now = os._exit
 
@@ -56,6 +57,7 @@ def at_exit(job: Callable[[], None]) -> Callable[[], None]:
 
 
 def _run_exit_jobs() -> None:
+    _finished_in.add(os.getpid())
     for job in _exit_jobs:
         try:
             job()
@@ -94,6 +96,8 @@ def serverless_host() -> str | None:
 
 def may_work_in_background() -> bool:
     """False where work that is left for later may never be done."""
+    if _finished_in and os.getpid() in _finished_in:  # A later exit handler is making the call.
+        return False
     # `with multiprocessing.Pool()` kills its workers as soon as their last result is in.
     process = sys.modules.get("multiprocessing.process")
     return process is None or "PoolWorker" not in process.current_process().name

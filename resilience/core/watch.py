@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from math import inf
 from time import monotonic
 from typing import Any
@@ -62,11 +62,13 @@ class Watch:
     def stop(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
+            self._timer = None
 
     def _set_timer(self, loop: asyncio.AbstractEventLoop) -> None:
         self.stop()
         self._timer_due = self.due
-        self._timer = loop.call_later(self.due - monotonic(), self._ring, loop)
+        # In the call's own context the timer would keep the whole call alive until it was due.
+        self._timer = loop.call_later(self.due - monotonic(), self._ring, loop, context=Context())
 
     def _ring(self, loop: asyncio.AbstractEventLoop) -> None:
         self._timer_due = inf

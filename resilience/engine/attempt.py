@@ -238,11 +238,10 @@ class Attempt:
     async def settle_now(self) -> None:
         call = self.call
         eager = not (self.pipeline.background and may_work_in_background())
-        if self._urgent or eager:
+        if eager and call.record.status != "running":  # The call ended with this stream.
+            await self.pipeline.finish_now(call.port)
+        elif self._urgent or eager:
             await self.permit.deliver()
-        if eager and call.record.status != "running":
-            for telemetry, _ in self.pipeline.telemetries:
-                await call.port.offload(telemetry.flush)
         await self.timing.catch_up()
 
     # What follows serves a stream.

@@ -86,7 +86,7 @@ async def enter(call: Call, setups: Setups = (), labels: Mapping[str, str] = _NO
         if call.route.user_code or outer is not None:
             _leave_latest(call)
         if not (pipeline.background and may_work_in_background()):
-            await _do_everything(call, pipeline)
+            await pipeline.finish_now(call.port)
     try:
         raise error  # outside the handler, so that it keeps the context that it had
     finally:
@@ -163,9 +163,3 @@ def _leave_latest(call: Call) -> None:
     latest_call.set(latest)
     if call.outer is not None:
         call.outer.call.progress.latest_inner = latest
-
-
-async def _do_everything(call: Call, pipeline: Pipeline) -> None:
-    for setup in pipeline.setups:
-        await setup.session.deliver(call.port)
-        await call.port.offload(setup.telemetry.flush)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from budgets.gate import Gate
 from budgets.prices import Prices
 from resilience.core.call import Call, Handler, Layer
+from resilience.core.port import Port
 from resilience.engine.attempt import Attempt
 from resilience.engine.derived import distinct
 from resilience.engine.function_attempt import FunctionAttempt
@@ -51,6 +52,12 @@ class Pipeline:
         self.handle: Handler = self._attempt
         for layer in reversed(self._layers(layers)):
             self.handle = _link(layer, self.handle)
+
+    async def finish_now(self, port: Port) -> None:
+        """Do what the background would, where there may be no later time for it."""
+        for setup in self.setups:
+            await setup.session.deliver_or_keep(port)
+            await port.offload(setup.telemetry.flush)
 
     def _layers(self, which: Layers) -> list[Layer]:
         if which == "none":

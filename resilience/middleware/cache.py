@@ -172,7 +172,7 @@ class _BoundCache:
 
     async def _ask(self, call: Call, *args: Argument) -> Any:
         """Run the script. While the store is away, every call is a miss."""
-        if self._namespace.outage is not None:
+        if self._namespace.is_skipped(strict=False):
             return None
         try:
             return await self._namespace.run(call.port, _SCRIPT, args)

@@ -121,7 +121,12 @@ class SentinelServers(Servers):
             client.connection_pool.disconnect()
 
     def _candidates(self) -> list[Address]:
-        master = self._master = self._sentinel.discover_master(self._service)
+        try:
+            master = self._master = self._sentinel.discover_master(self._service)
+        except redis.RedisError:
+            if self._master is None:
+                raise
+            master = self._master  # With no sentinel to ask, there has been no failover either.
         return [master]
 
 

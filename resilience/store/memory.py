@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from math import inf
 from time import monotonic
 from typing import TypeVar
@@ -22,6 +23,7 @@ MAX_RUNS = 10_000
 RESTORE = LEDGER_LUA + lua("resilience.store", "restore")
 _TABLES = ("limits", "opened")
 _PAGE = 200
+_FOLLOWED = 32
 _PRUNE_EVERY = 600.0
 
 
@@ -53,7 +55,7 @@ class Memory:
                     table.popitem(last=False)
 
     def catch_up(self) -> None:
-        """Learn what operators have changed, so that a restoration does not undo it."""
+        """Learn what others have changed, so that a restoration does not undo it."""
         began = monotonic()
         if began - self._pruned_at > _PRUNE_EVERY:
             self._prune()
@@ -63,7 +65,12 @@ class Memory:
         latest, steered = namespace.execute(RESTORE, "look")
         if latest != self._latest_change and latest:
             for page in _pages(self._entries()):
-                self._take_resets(page)
+                self._take_news(page)
+        else:  # Others may have spent on our latest ledgers, and be gone when the store forgets.
+            with self._lock:
+                recent = list(islice(reversed(self._ledgers.items()), _FOLLOWED))
+            if recent:
+                self._take_news(recent[::-1])
         if steered > self._steered:
             tables = {name: namespace.hand_set(name) for name in _TABLES}
             if namespace.execute(RESTORE, "look")[1] >= steered:
@@ -95,12 +102,12 @@ class Memory:
         with self._lock:
             return [*reversed(self._ledgers.items()), *self._runs.items()]
 
-    def _take_resets(self, page: Sequence[tuple[str, tuple[int, str]]]) -> None:
+    def _take_news(self, page: Sequence[tuple[str, tuple[int, str]]]) -> None:
         args: list[Argument] = []
         for key, (_, text) in page:
             args += key, _stored(text)
-        resets = self._namespace.execute(RESTORE, "resets", *args)
-        for (key, (number, _)), text in zip(page, resets, strict=True):
+        news = self._namespace.execute(RESTORE, "news", *args)
+        for (key, (number, _)), text in zip(page, news, strict=True):
             if text:
                 self.reports.append((number, (key, text)))
         self.take_reports()

@@ -54,6 +54,7 @@ class RedisStore(Store):
 
     def start_afresh(self) -> None:
         self._idle: list[_Line] = []
+        self._in_use: set[socket.socket] = set()
         self._dialling: set[Future[_Line]] = set()
 
     def close(self) -> None:
@@ -119,6 +120,7 @@ class RedisStore(Store):
         # hiredis crashes if a signal's handler raises, as on Ctrl-C, while it formats a number.
         words: Any = tuple([f"{word}" if type(word) is int else word for word in command])
         try:
+            self._in_use.add(sock)
             await port.send(sock, hiredis.pack_command(words), wait)
             left = wait
             while True:
@@ -138,6 +140,8 @@ class RedisStore(Store):
             if not isinstance(error, OSError | hiredis.ProtocolError):
                 raise
             raise self._unavailable(error, not isinstance(error, TimeoutError)) from None
+        finally:
+            self._in_use.discard(sock)
         if len(idle) < MAX_IDLE_CONNECTIONS:
             idle.append(line)
         else:
@@ -147,21 +151,23 @@ class RedisStore(Store):
     async def _find_line(self, port: Port, patience: Patience) -> tuple[_Line, list[_Line]]:
         """A new connection, or one that another caller hands back meanwhile."""
         dial: Future[_Line] | None = None
-        idle = self._idle
+        idle, refusal = self._idle, None
         try:
             while True:
                 if dial is not None and dial.done():
                     made, dial = dial, None
-                    if (error := made.exception()) is not None:
-                        raise self._unavailable(error)
-                    return made.result(), idle
+                    if (refusal := made.exception()) is None:
+                        return made.result(), idle
+                    # A server that takes no new connection may still serve those that it has.
+                    if not (self._in_use or self._idle):
+                        raise self._unavailable(refusal)
                 with suppress(IndexError):
                     current = self._idle
                     return current.pop(), current
-                if dial is None and len(self._dialling) < MAX_DIALLING:
+                if dial is None and refusal is None and len(self._dialling) < MAX_DIALLING:
                     dial, idle = self._dial(), self._idle
                 if not await patience.pause(port):
-                    raise self._unavailable("connecting timed out")
+                    raise self._unavailable(refusal or "connecting timed out")
         finally:
             if dial is not None:
                 dial.add_done_callback(partial(_keep_for_later, idle))
@@ -203,7 +209,7 @@ class RedisStore(Store):
         # The next connection looks for the server again: it may have been replaced.
         self._hang_up()
         self._servers.rotate()
-        reason = self._servers.without_secrets(str(why)).partition(" script: ")[0].rstrip(".")
+        reason = self._servers.without_secrets(str(why)).partition(" script: ")[0][:200].rstrip(".")
         message = f"The store at {self.name} is unavailable: {reason}"
         return StoreUnavailableError(message, worth_repeating=worth_repeating)
 

@@ -6,11 +6,12 @@ if action == 'look' then -- the latest change that an operator made, and when on
   return { match(latest, '^%d*'), (call('GET', prefix .. 'steered') or 0) + 0 }
 end
 
-if action == 'resets' then -- each ledger, if an operator has cleared it since the worker saw it
+if action == 'news' then -- each ledger, if it has been cleared or has grown since the worker saw it
   local rows = {}
   for i = 3, #ARGV, 2 do
-    local state = ledger.decode(call('GET', ARGV[i]))
-    rows[#rows + 1] = state.cleared > ledger.decode(ARGV[i + 1]).cleared and state.text or ''
+    local state, saw = ledger.decode(call('GET', ARGV[i])), ledger.decode(ARGV[i + 1])
+    local grown = state.born == saw.born and state.cleared == saw.cleared and state.spent > saw.spent
+    rows[#rows + 1] = (grown or state.cleared > saw.cleared) and state.text or ''
   end
   return rows
 end

@@ -118,6 +118,12 @@ class Session:
                 except StoreUnavailableError as error:
                     await self._prepare_to_repeat(port, error, repeats)
 
+    async def deliver_or_keep(self, port: Port) -> None:
+        """Send queued settlements or write them to disk, as this process may be ended any time."""
+        await self.deliver(port)
+        if self.namespace.trouble is not None and self._leases.owes and not self._leases.is_inside:
+            await port.offload(self._spool.keep)
+
     def defer(self, job: Callable[[], None]) -> None:
         """Run a job in the background, or before the next flush. Safe in a finalizer."""
         self._deferred.append(job)

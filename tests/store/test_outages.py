@@ -1,6 +1,9 @@
 """While Redis is away nothing waits long, and afterwards every cent is counted once."""
 
 import logging
+import multiprocessing
+import os
+import signal
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +18,7 @@ from resilience import (
     Fallback,
     RateLimit,
     Retry,
+    Stack,
     StoreUnavailableError,
     last_call,
 )
@@ -222,3 +226,28 @@ def test_a_script_that_fails_is_logged_as_such(server, stack_on, caplog):
         spender(stack)()
 
     assert "WRONGTYPE" in next(r for r in caplog.records if r.levelno == logging.ERROR).getMessage()
+
+
+def test_with_no_background_waiting_spend_is_on_disk_before_the_call_returns(server, stack_on):
+    def work():
+        spend = spender(Stack(LENIENT, store=server.url, background=False, history=False))
+        for _ in range(3):
+            spend()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    server.kill()
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join()
+    server.start()
+
+    assert figures(stack_on(server.url, LENIENT)) == (3 * DIME, 0, 0)
+
+
+def test_a_server_with_no_room_for_new_connections_is_not_an_outage(server, stack_on):
+    spend = spender(stack_on(server.url, HARD, store_timeout=2))
+    spend()
+    server.client().config_set("maxclients", 1)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(lambda _: is_served(spend), range(80)))

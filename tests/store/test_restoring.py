@@ -179,3 +179,25 @@ def test_a_stack_that_is_dropped_stops_watching(server, monkeypatch):
         ]
 
     wait_until(lambda: not left(), timeout=30)
+
+
+def test_spend_of_a_worker_that_has_gone_is_restored_by_one_that_stays(server, stack_on):
+    staying = stack_on(server.url, BUDGET)
+    spend_on(staying, 1)
+    run_in_processes(lambda _: spend_on(Stack(BUDGET, store=server.url), 9), 1)
+    time.sleep(2.2)  # It looks once a second.
+
+    server.restart()
+
+    assert figures(staying) == (1, 0, 0)
+
+
+def test_a_reset_made_before_the_restoration_stands(server, stack_on):
+    worker = stack_on(server.url, BUDGET)
+    spend_on(worker, 5)
+    worker.close()  # so that it notices nothing until its next call
+    server.restart()
+
+    run_in_processes(lambda _: Stack(BUDGET, store=server.url).budgets.reset(), 1)
+
+    assert figures(worker) == (0, 0, 0)

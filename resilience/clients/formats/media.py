@@ -57,7 +57,8 @@ def _pages(data: str | bytes) -> int:
     """The pages of a PDF, or 0 where they cannot be counted."""
     try:
         if isinstance(data, str):
-            data = base64.urlsafe_b64decode(data[data.find(",", 0, 200) + 1 :] + "==")
+            text = data[data.find(",", 0, 200) + 1 :]  # in either alphabet
+            data = base64.b64decode(text.replace("-", "+").replace("_", "/") + "==")
     except ValueError:
         return 0
     if not data.startswith(b"%PDF") or b"/ObjStm" in data:
