@@ -15,6 +15,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import hiredis
+from redis import ResponseError
 
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.port import BLOCKING, Port, drive
@@ -42,6 +43,17 @@ class _Line(NamedTuple):
     reader: hiredis.Reader
 
 
+class _Pool(list[_Line]):
+    """The idle connections among those made since the last hang-up."""
+
+    def __init__(self) -> None:
+        self.open: set[socket.socket] = set()
+
+    def drop(self, line: _Line) -> None:
+        self.open.discard(line.sock)
+        line.connection.disconnect()
+
+
 class RedisStore(Store):
     is_remote = True
 
@@ -53,8 +65,7 @@ class RedisStore(Store):
         renew_after_fork(self)
 
     def start_afresh(self) -> None:
-        self._idle: list[_Line] = []
-        self._in_use: set[socket.socket] = set()
+        self._idle = _Pool()
         self._dialling: set[Future[_Line]] = set()
 
     def close(self) -> None:
@@ -113,14 +124,13 @@ class RedisStore(Store):
         return reply
 
     async def _ask(
-        self, port: Port, line: _Line, idle: list[_Line], command: Any, wait: float, began: float
+        self, port: Port, line: _Line, idle: _Pool, command: Any, wait: float, began: float
     ) -> Any:
         """`idle` is where the line came from. If all were hung up since, it goes with them."""
         _, sock, reader = line
         # hiredis crashes if a signal's handler raises, as on Ctrl-C, while it formats a number.
         words: Any = tuple([f"{word}" if type(word) is int else word for word in command])
         try:
-            self._in_use.add(sock)
             await port.send(sock, hiredis.pack_command(words), wait)
             left = wait
             while True:
@@ -136,19 +146,17 @@ class RedisStore(Store):
                 left = max(began + wait - monotonic(), 0.001)
         except BaseException as error:
             # A reply may still come on this connection, and would answer someone else's request.
-            line.connection.disconnect()
+            idle.drop(line)
             if not isinstance(error, OSError | hiredis.ProtocolError):
                 raise
             raise self._unavailable(error, not isinstance(error, TimeoutError)) from None
-        finally:
-            self._in_use.discard(sock)
         if len(idle) < MAX_IDLE_CONNECTIONS:
             idle.append(line)
         else:
-            line.connection.disconnect()
+            idle.drop(line)
         return reply
 
-    async def _find_line(self, port: Port, patience: Patience) -> tuple[_Line, list[_Line]]:
+    async def _find_line(self, port: Port, patience: Patience) -> tuple[_Line, _Pool]:
         """A new connection, or one that another caller hands back meanwhile."""
         dial: Future[_Line] | None = None
         idle, refusal = self._idle, None
@@ -159,30 +167,34 @@ class RedisStore(Store):
                     if (refusal := made.exception()) is None:
                         return made.result(), idle
                     # A server that takes no new connection may still serve those that it has.
-                    if not (self._in_use or self._idle):
+                    if not self._idle.open:
                         raise self._unavailable(refusal)
                 with suppress(IndexError):
                     current = self._idle
                     return current.pop(), current
                 if dial is None and refusal is None and len(self._dialling) < MAX_DIALLING:
-                    dial, idle = self._dial(), self._idle
+                    idle = self._idle
+                    dial = self._dial(idle)
                 if not await patience.pause(port):
                     raise self._unavailable(refusal or "connecting timed out")
         finally:
             if dial is not None:
                 dial.add_done_callback(partial(_keep_for_later, idle))
 
-    def _dial(self) -> "Future[_Line]":
+    def _dial(self, pool: _Pool) -> "Future[_Line]":
         """Connect on a thread of its own, as a name lookup has no timeout."""
         dial: Future[_Line] = Future()
 
         def connect() -> None:
             try:
                 connection = self._servers.connect(max(self.timeout, _DIAL_TIMEOUT))
+                if pool.open:
+                    _confirm(connection)
             except Exception as error:  # A credential provider may raise anything.
                 dial.set_exception(error)
             else:
                 reader = hiredis.Reader(encoding="utf-8", errors="surrogateescape")
+                pool.open.add(connection._sock)
                 dial.set_result(_Line(connection, connection._sock, reader))
 
         self._dialling.add(dial)
@@ -194,10 +206,10 @@ class RedisStore(Store):
         return dial
 
     def _hang_up(self) -> None:
-        idle, self._idle = self._idle, []
+        idle, self._idle = self._idle, _Pool()
         with suppress(IndexError):
             while True:
-                idle.pop().connection.disconnect()
+                idle.drop(idle.pop())
 
     def _refused(self, reply: Exception) -> StoreUnavailableError:
         # Redis 6 puts "Error running script ...: -" first.
@@ -214,7 +226,14 @@ class RedisStore(Store):
         return StoreUnavailableError(message, worth_repeating=worth_repeating)
 
 
-def _keep_for_later(idle: list[_Line], dial: "Future[_Line]") -> None:
+def _confirm(connection: Any) -> None:
+    """A full server accepts a connection and then refuses it, which would pass for an outage."""
+    connection.send_command("TIME")
+    with suppress(ResponseError):  # Any other error shows that it serves this connection.
+        connection.read_response()
+
+
+def _keep_for_later(idle: _Pool, dial: "Future[_Line]") -> None:
     if dial.exception() is None:
         idle.append(dial.result())
 
