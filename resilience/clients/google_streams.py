@@ -2,9 +2,8 @@
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar, Token
 from typing import Any, Self
 
 import wrapt
@@ -21,8 +20,12 @@ def drop_unreadable_usage(body: Any) -> bool:
     if used is None:
         return False
     if type(used) is dict:
-        counts = (value for name, value in used.items() if name.endswith("Count"))
-        if all(each is None or type(each) is int for each in counts) or gemini_usage(used):
+        for name, value in used.items():
+            if type(value) is not int and value is not None and name.endswith("Count"):
+                break
+        else:
+            return False
+        if gemini_usage(used):
             return False
     del body["usageMetadata"]
     return True
@@ -66,6 +69,13 @@ class _Current:
     stream: Callable[[], Stream | None] = staticmethod(lambda: None)
     """Weak, because a connection keeps the context that it was opened in."""
 
+    def __init__(self) -> None:
+        self._scope = current_scope()
+
+    def enter(self) -> tuple[Token[Any], Token[Any]]:
+        """Go back to where the generator was asked for: any read may send another request."""
+        return active_scope.set(self._scope), _current.set(self)
+
 
 _current: ContextVar[_Current | None] = ContextVar("resilience_google_stream", default=None)
 
@@ -90,7 +100,6 @@ class _Lazy(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def __init__(self, chunks: Any) -> None:
         super().__init__(chunks)
-        self._self_scope = current_scope()
         self._self_current = _Current()
 
     @property
@@ -98,23 +107,18 @@ class _Lazy(wrapt.ObjectProxy):  # type: ignore[type-arg]
         """The record of the latest request; None until the first chunk is read."""
         return self._self_current.record
 
-    @contextmanager
-    def _where_it_began(self) -> Iterator[None]:
-        scope, current = active_scope.set(self._self_scope), _current.set(self._self_current)
-        try:
-            yield
-        finally:
-            _current.reset(current)
-            active_scope.reset(scope)
-
 
 class LazyStream(_Lazy):
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        with self._where_it_began():
+        scope, current = self._self_current.enter()
+        try:
             return next(self.__wrapped__)
+        finally:
+            _current.reset(current)
+            active_scope.reset(scope)
 
     def close(self) -> None:
         if stream := self._self_current.stream():
@@ -127,8 +131,12 @@ class AsyncLazyStream(_Lazy):
         return self
 
     async def __anext__(self) -> Any:
-        with self._where_it_began():
+        scope, current = self._self_current.enter()
+        try:
             return await anext(self.__wrapped__)
+        finally:
+            _current.reset(current)
+            active_scope.reset(scope)
 
     async def aclose(self) -> None:
         if stream := self._self_current.stream():

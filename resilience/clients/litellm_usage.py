@@ -64,9 +64,11 @@ class WithoutGuesses:
     __aiter__ = __iter__
 
     def __next__(self) -> Any:
-        while self._is_a_guess(chunk := next(self._stream)):
-            pass
-        return chunk
+        # Usage comes last. Asked for more, litellm would assemble the whole reply a second time.
+        while not self._stream.sent_stream_usage:
+            if not self._is_a_guess(chunk := next(self._stream)):
+                return chunk
+        raise StopIteration
 
     async def __anext__(self) -> Any:
         while self._is_a_guess(chunk := await anext(self._stream)):

@@ -11,12 +11,11 @@ import ssl
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from inspect import isawaitable
-from math import inf
 from time import monotonic
 from typing import Any, Final, TypeVar
 
 from resilience.core.clock import Clock
-from resilience.core.watch import Watch, current_watch
+from resilience.core.watch import Watch
 
 T = TypeVar("T")
 
@@ -83,18 +82,8 @@ class AsyncioPort(Port):
 
     is_async = True
 
-    async def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
-        token = current_watch.set(watch)
-        watch.waiting = True
-        try:
-            if watch.due == inf:
-                return await function(argument)
-            return await watch.cancel_when_due(function(argument))
-        finally:
-            watch.waiting = False
-            # A task that is destroyed while pending is unwound in some other context.
-            if current_watch.get() is watch:
-                current_watch.reset(token)
+    def watched(self, watch: Watch, function: Callable[[Any], Any], argument: Any) -> Any:
+        return watch.over_awaited(function, argument)
 
     def next(self, iterator: Any) -> Any:
         return anext(iterator, END)

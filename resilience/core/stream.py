@@ -187,8 +187,16 @@ class Stream:
         return self
 
     async def __anext__(self) -> Any:
-        waiting = self._over or self._ready
-        chunk = await (self.pull() if waiting else self._read(self._port.next, False))
+        while not (self._over or self._ready):
+            try:
+                began = self._time_next_wait(self._silent_for)
+                chunk = await self._watch.over_awaited(anext, self._iterator)
+            except BaseException as error:
+                await self._end(None if type(error) is StopAsyncIteration else error, closed=False)
+            else:
+                if not self._over and self._take(chunk, began):
+                    return chunk
+        chunk = await self.pull()
         if chunk is END:
             raise StopAsyncIteration
         return chunk

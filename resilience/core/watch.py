@@ -41,23 +41,28 @@ class Watch:
             self.waiting = False
             current_watch.reset(token)
 
-    async def cancel_when_due(self, awaitable: Awaitable[Any]) -> Any:
+    async def over_awaited(self, function: Callable[[Any], Awaitable[Any]], argument: Any) -> Any:
+        """Await a call, and cancel this task if it is still waiting when the time is up."""
         task = self._task = asyncio.current_task()
         assert task is not None
         # A stream moves `due` with every chunk. Its timer is set again only when it rings early.
         if self.due < self._timer_due:
             self._set_timer(task.get_loop())
-        cancels = task.cancelling()
+        cancels, token = task.cancelling(), current_watch.set(self)
+        self.waiting = True
         try:
-            return await awaitable
+            return await function(argument)
         except asyncio.CancelledError:
             if self.fired and task.cancelling() == cancels + 1:
                 raise TimeoutError from None
             raise
         finally:
-            self._task = None
+            self._task, self.waiting = None, False
             if self.fired:
                 task.uncancel()
+            # A task that is destroyed while pending is unwound in some other context.
+            if current_watch.get() is self:
+                current_watch.reset(token)
 
     def stop(self) -> None:
         if self._timer is not None:

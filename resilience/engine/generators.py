@@ -58,6 +58,11 @@ class FunctionStream(Stream):
     def __next__(self) -> Any:
         return self._given(drive(self.pull()))
 
+    async def __anext__(self) -> Any:
+        if (item := await self.pull()) is END:
+            raise StopAsyncIteration
+        return item
+
     def send(self, value: Any) -> Any:
         return self._given(drive(self.pull(lambda steps: steps.step("send", value))))
 

@@ -98,7 +98,8 @@ class GeminiReader(StreamReader):
             candidate = fields(each)
             for piece in items(fields(candidate.get("content")).get("parts")):
                 kind |= self._feed_part(fields(piece))
-            if grounding := either(candidate, "grounding_metadata"):
+            grounding = candidate.get("groundingMetadata") or candidate.get("grounding_metadata")
+            if grounding:
                 self._note_searches(items(either(fields(grounding), "web_search_queries")))
             if reason := candidate.get("finish_reason") or candidate.get("finishReason"):
                 self._finish(finish_reason(reason) or "other")
@@ -135,10 +136,14 @@ class GeminiReader(StreamReader):
         """Counts are running totals, of which a chunk may leave some out."""
         if reported is not None:
             used = fields(reported)
-            if self._counts is None or not isinstance(used, Mapping):
+            if type(used) is not dict:
                 self._counts = used
-            elif isinstance(self._counts, Mapping):
-                self._counts = {**self._counts, **{k: v for k, v in used.items() if v}}
+            elif type(self._counts) is not dict:
+                self._counts = dict(used)
+            else:
+                for name, value in used.items():
+                    if value:
+                        self._counts[name] = value
             self._counted_bytes = self.output_bytes
         if self._counts is not None and (self.ended or self.usage is None):
             usage = gemini_usage(self._counts)
