@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from inspect import isawaitable
+from time import monotonic
 from typing import Any
 
 from budgets.budget import Budget
@@ -10,7 +12,8 @@ from budgets.labels import NO_SCOPE, escape
 from budgets.ledger import LEDGER_LUA, to_units
 from budgets.prices import bare_name
 from resilience.core.call import Call
-from resilience.core.errors import MissingLabelError
+from resilience.core.errors import DeadlineExceededError, MissingLabelError
+from resilience.core.watch import Watch
 from resilience.gates.breaker import Breaker
 from resilience.store.base import lua, script
 
@@ -106,10 +109,7 @@ class Planner:
             gates = [variant for gate in self._gates if (variant := gate.variant(labels))]
             _remember(self._variants, key, gates)
         limits = [
-            {
-                name: await call.port.result(limit(labels))
-                for name, limit in gate.functions().items()
-            }
+            {name: await _in_time(call, limit(labels)) for name, limit in gate.functions().items()}
             for gate in gates
         ]
         if any(limits):
@@ -142,6 +142,22 @@ class Planner:
             value = call.labels.get(name)
             key += (value if value in values else None,)
         return key
+
+
+async def _in_time(call: Call, limit: Any) -> Any:
+    """What a limit function gave. An async one may wait on a database that hangs."""
+    if not (call.port.is_async and isawaitable(limit)):
+        return await call.port.result(limit)
+    watch = Watch(user_code=True)
+    watch.due = monotonic() + call.deadline - call.clock.monotonic()
+    try:
+        return await call.port.watched(watch, call.port.result, limit)
+    except TimeoutError:
+        if watch.fired:
+            raise DeadlineExceededError("The deadline passed while a limit was read.") from None
+        raise
+    finally:
+        watch.stop()
 
 
 def _pause(call: Call) -> Line:

@@ -1,5 +1,6 @@
 """Scopes, units, periods, and seeing and steering budgets."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -8,7 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience import Budget, Fallback, MissingLabelError, Retry, Stack, context
+from resilience import (
+    Budget,
+    DeadlineExceededError,
+    Fallback,
+    MissingLabelError,
+    Retry,
+    Stack,
+    Timeout,
+    context,
+)
 from resilience.testing import Reply, TestClock
 from tests.calls import DIME, DIMES, ask, dime, figures, passes
 
@@ -104,6 +114,18 @@ async def test_a_limit_function_may_be_async(make_local_stack, provider):
     with pytest.raises(Exception, match=r"budget of \$0.00"):
         await ask(stack.wrap(provider.async_openai()))
     assert (await stack.budgets.astatus())[0].spent == 0
+
+
+async def test_a_limit_function_that_hangs_does_not_outlast_the_deadline(
+    make_local_stack, provider
+):
+    async def limit(labels):
+        await asyncio.Event().wait()
+
+    stack = make_local_stack(Timeout(total=0.05), Budget(daily=limit), **DIMES)
+    with pytest.raises(DeadlineExceededError, match="a limit") as raised:
+        await ask(stack.wrap(provider.async_openai()))
+    assert (raised.value.record.status, provider.count()) == ("timeout", 0)
 
 
 def test_what_is_set_by_hand_wins_from_the_next_call(make_stack, spend):
