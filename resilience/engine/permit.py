@@ -109,8 +109,9 @@ class Permit:
             await admission.session.deliver(self._call.port)
 
     def tell(self, method: str, *args: Any) -> None:
+        state = "half-open" if self.probe else "closed"
         for breaker in self.listening:
-            breaker.tell(method, bare_name(self._call.model), *args)
+            breaker.tell(method, bare_name(self._call.model), state, *args)
 
 
 def _unpriceable(call: Call) -> UnknownPriceError:

@@ -20,10 +20,26 @@ _STATE_AFTER = {
 }
 
 
-class Named(NamedTuple):
-    """Stands in for pybreaker's breaker and state objects, of which listeners read `name`."""
+class State(NamedTuple):
+    """Stands in for pybreaker's state, for its listeners."""
 
     name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Circuit(NamedTuple):
+    """Stands in for pybreaker's breaker, for its listeners."""
+
+    name: str
+    current_state: str
+    fail_max: int | LimitFunction
+    reset_timeout: float
+
+    @property
+    def state(self) -> State:
+        return State(self.current_state)
 
     def __str__(self) -> str:
         return self.name
@@ -58,15 +74,16 @@ class Breaker(Gate):
             )
         ]
 
-    def tell(self, method: str, model: str, *args: Any) -> None:
+    def tell(self, method: str, model: str, state: str, *args: Any) -> None:
         """Call the listeners' method of this name, as pybreaker does."""
+        circuit = Circuit(model, state, self.errors, self.cooldown)
         for listener in self.listeners:
             try:
-                getattr(listener, method, lambda *_: None)(Named(model), *args)
+                getattr(listener, method, lambda *_: None)(circuit, *args)
             except Exception as error:
                 log.warning("A breaker listener's %s raised %s.", method, type(error).__name__)
 
     def notice(self, notice: Notice) -> None:
         if state := _STATE_AFTER.get(notice.kind):
             name = notice.scope.get("model") or notice.scope.get("provider", "")
-            self.tell("state_change", name, Named(notice.details["from"]), Named(state))
+            self.tell("state_change", name, state, State(notice.details["from"]), State(state))

@@ -214,7 +214,11 @@ def test_pybreakers_listeners_carry_over(make_stack, provider, clock):
 
     class Listener(pybreaker.CircuitBreakerListener):
         def state_change(self, breaker, old, new):
+            assert breaker.current_state == breaker.state.name == new.name
             heard.append((breaker.name, old.name, new.name))
+
+        def success(self, breaker):
+            heard.append((breaker.fail_max, breaker.reset_timeout, breaker.current_state))
 
         def failure(self, breaker, error):
             heard.append(type(error))
@@ -229,6 +233,7 @@ def test_pybreakers_listeners_carry_over(make_stack, provider, clock):
         openai.InternalServerError,
         ("a", "closed", "open"),
         ("a", "open", "half-open"),
+        (1, 30, "half-open"),
         ("a", "half-open", "closed"),
     ]
 
