@@ -1,5 +1,6 @@
 """What the files of all clients share."""
 
+import io
 import threading
 from collections.abc import Mapping
 from functools import cache
@@ -36,6 +37,8 @@ class Binding(NamedTuple):
 
 
 UNBOUND: Final = Binding()
+UNNAMED: Final = "unknown"
+"""Stands for the model of a request that names none."""
 _installing: Final = threading.RLock()
 
 
@@ -134,6 +137,22 @@ class ClientRoute(Route):
     def check_fallback(self, call: Call, target: Target) -> None:
         if not self.priced and target.model != call.model:
             raise UnsuitableTargetError("only text and chat requests fall back to another model")
+
+
+def repeatable(files: Any) -> Any:
+    """The files at their start, with any that can be read only once, such as a pipe, in memory."""
+    if type(files) is dict:
+        return {name: repeatable(each) for name, each in files.items()}
+    if type(files) in (list, tuple):
+        return type(files)(repeatable(each) for each in files)
+    if not hasattr(files, "read"):
+        return files
+    if getattr(files, "seekable", bool)():
+        files.seek(0)
+        return files
+    content = io.BytesIO(files.read())
+    content.name = str(getattr(files, "name", "upload"))
+    return content
 
 
 def endpoint_of(url: str) -> str:

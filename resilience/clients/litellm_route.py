@@ -1,22 +1,22 @@
 """Sends a request through litellm, to any provider."""
 
 from collections.abc import Mapping
-from typing import Any, Final
+from typing import Any
 
 from budgets.names import prefix_of
 from resilience.clients.adapter import (
-    UNPRICED,
+    UNNAMED,
     Borrowed,
     ClientCall,
     ClientRoute,
     endpoint_of,
     is_from,
     mixed,
+    repeatable,
 )
 from resilience.clients.errors import litellm_would_not_send
 from resilience.clients.formats.embeddings import EMBEDDINGS
 from resilience.clients.formats.openai_chat import CHAT, COMPLETIONS
-from resilience.clients.formats.openai_responses import RESPONSES
 from resilience.clients.litellm_access import access_of, address_in, provider_named, route_for
 from resilience.clients.litellm_loader import load, preload
 from resilience.clients.litellm_usage import WithoutGuesses, tolerate_bad_usage
@@ -24,18 +24,9 @@ from resilience.clients.portability import portable
 from resilience.clients.streams import lookalike
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.format import Request
-from resilience.core.port import drive
+from resilience.core.port import Port, drive
 from resilience.core.route import Source, Target
 from resilience.core.stream import Stream
-
-FUNCTIONS: Final = {
-    CHAT: "completion",
-    EMBEDDINGS: "embedding",
-    RESPONSES: "responses",
-    COMPLETIONS: "text_completion",
-    UNPRICED: "image_generation",
-}
-"""litellm's function for each format."""
 
 
 class LitellmCall(ClientCall):
@@ -52,21 +43,25 @@ class LitellmRoute(ClientRoute):
         request = {k: v for k, v in call.request.items() if k not in call.extra}
         if call.extra:
             request["extra_body"] = {k: v for k, v in call.request.items() if k in call.extra}
-        return await self.invoke(call, FUNCTIONS[self.format], copied(request))
+        return await self.invoke(call, call.send, copied(request))
 
-    async def invoke(self, call: ClientCall, name: str, request: Request) -> Any:
+    async def invoke(self, call: ClientCall, function: Any, request: Request) -> Any:
         """Call one of litellm's functions, for exactly one request."""
         litellm = load()
         tolerate_bad_usage()
-        arguments = {**request, **copied(call.access), "max_retries": 0, "num_retries": 0}
-        arguments["model"] = _named(call.model, call.access)
+        arguments = {**request, **copied(call.access)}
+        if call.model != UNNAMED:
+            arguments["model"] = _named(call.model, call.access)
         if is_from(client := arguments.get("client"), "openai", "BaseClient"):
             arguments["client"] = client.copy()  # type: ignore[union-attr]
-        if litellm.num_retries:  # it takes 0 for "not set", and this policy for "never"
-            arguments["retry_policy"] = litellm.types.router.RetryPolicy()
+        if self.priced:  # The others have no retries, and some would pass these to the provider.
+            arguments["max_retries"] = arguments["num_retries"] = 0
+            if litellm.num_retries:  # it takes 0 for "not set", and this policy for "never"
+                arguments["retry_policy"] = litellm.types.router.RetryPolicy()
+        else:
+            arguments = repeatable(arguments)  # An earlier attempt has read the files.
         if call.target is not None:
             arguments.setdefault("drop_params", False)
-        function = getattr(litellm, f"a{name}" if call.port.is_async else name)
         try:
             return await call.port.result(function(**arguments))
         except Exception as error:
@@ -109,8 +104,10 @@ class LitellmRoute(ClientRoute):
             raise UnsuitableTargetError(f"extra_body ({names}) is meant for {self.provider}")
         request = {**call.request, **params}
         if not (same_provider or self.format.embedding or _both_claude(call.model, target.model)):
+            if "contents" in request:
+                raise UnsuitableTargetError("requests to this endpoint are not translated")
             portable(request, call.model, target.model)  # litellm itself drops the bookkeeping
-        route = route_for(LitellmRoute, self.format, target.model, access, self.retries)
+        route = route_for(type(self), self.format, target.model, access, self.retries)
         return call.replace(route=route, model=target.model, request=request, access=access)
 
     def prepare(self, target: Target) -> None:
@@ -143,6 +140,10 @@ class LitellmRoute(ClientRoute):
         litellm = load()
         empty = object.__new__(mixed(Borrowed, litellm.CustomStreamWrapper))
         return empty, [litellm.ModelResponseStream(**each) for each in dumped]
+
+
+def function_for(litellm: Any, name: str, port: Port) -> Any:
+    return getattr(litellm, f"a{name}" if port.is_async else name)
 
 
 def _both_claude(first: str, second: str) -> bool:

@@ -19,6 +19,9 @@ class _Compaction(type(RESPONSES)):  # type: ignore[misc]
         return None
 
 
+COMPACTION: Final = _Compaction()
+
+
 class OpenAIAdapter(StainlessAdapter):
     module = "openai"
     formats = {
@@ -26,7 +29,7 @@ class OpenAIAdapter(StainlessAdapter):
         "/completions": COMPLETIONS,
         "/embeddings": EMBEDDINGS,
         "/responses": RESPONSES,
-        "/responses/compact": _Compaction(),
+        "/responses/compact": COMPACTION,
     }
     unpriced = re.compile(
         r"/(images/\w+|audio/(speech|transcriptions|translations)|batches|decisions"

@@ -1,6 +1,5 @@
 """Catches a client's requests at `request`, through which all its methods and helpers send."""
 
-import io
 import re
 from collections.abc import Mapping
 from functools import partial
@@ -9,9 +8,18 @@ from typing import Any, Self
 
 import wrapt
 
-from resilience.clients.adapter import UNBOUND, UNPRICED, Adapter, Binding, is_from, recast
+from resilience.clients.adapter import (
+    UNBOUND,
+    UNNAMED,
+    UNPRICED,
+    Adapter,
+    Binding,
+    is_from,
+    recast,
+    repeatable,
+)
 from resilience.clients.litellm_loader import preload
-from resilience.clients.stainless.call import UNNAMED, SdkCall
+from resilience.clients.stainless.call import SdkCall
 from resilience.clients.stainless.route import route_of
 from resilience.clients.targets import other_provider
 from resilience.core.format import Format
@@ -90,7 +98,7 @@ class StainlessAdapter(Adapter):
                 options.max_retries = 0
             return await port.result(send(cast_to, options, **how))
         if options.files:
-            options.files = _repeatable(options.files)
+            options.files = repeatable(options.files)
         body = await self.plain(_body(options), port)
         model = body.get("model") or client.__dict__.get("_azure_deployment")
         call = SdkCall(
@@ -119,19 +127,6 @@ def _body(options: Any) -> dict[str, Any]:
         return body if type(body) is dict else dict(body or {})
     merged = {**(body or {}), **options.extra_json}
     return {name: value for name, value in merged.items() if type(value).__name__ != "Omit"}
-
-
-def _repeatable(files: Any) -> Any:
-    """The files, with any that can be read only once, such as a pipe, read into memory."""
-    if isinstance(files, Mapping):
-        files = list(files.items())
-    if isinstance(files, list | tuple):
-        return type(files)(_repeatable(each) for each in files)
-    if hasattr(files, "read") and not getattr(files, "seekable", bool)():
-        content = io.BytesIO(files.read())
-        content.name = str(getattr(files, "name", "upload"))
-        return content
-    return files
 
 
 class _Bound:

@@ -9,7 +9,7 @@ from resilience.clients.errors import classify
 from resilience.clients.formats.anthropic_messages import MESSAGES
 from resilience.clients.litellm_access import access_of, provider_named, route_for
 from resilience.clients.litellm_loader import ready
-from resilience.clients.litellm_route import LitellmRoute, copied
+from resilience.clients.litellm_route import LitellmRoute, copied, function_for
 from resilience.clients.portability import portable
 from resilience.clients.stainless.call import SdkCall
 from resilience.clients.stainless.replies import SdkReplies
@@ -47,8 +47,9 @@ class BridgeRoute(SdkReplies, LitellmRoute):
         request = {k: v for k, v in call.request.items() if k not in own or k == "max_tokens"}
         request = translation.request(copied(request))
         request |= {k: v for k, v in call.request.items() if k in own and k not in request}
+        function = function_for(litellm, translation.function, call.port)
         try:
-            reply = await self.invoke(call, translation.function, request)
+            reply = await self.invoke(call, function, request)
         except Exception as error:
             if not _is_litellms(error):
                 raise

@@ -9,9 +9,6 @@ from resilience.clients.adapter import ClientCall
 from resilience.clients.stainless.parsing import tagging_errors
 from resilience.core.port import drive
 
-UNNAMED: Final = "unknown"
-"""Stands for the model of a request that names none."""
-
 _RAW_HEADER: Final = "X-Stainless-Raw-Response"
 _EACH_ATTEMPT: Final = {"max_retries": 0, "extra_json": None}  # `extra_json` is in the request
 _set: Final = object.__setattr__

@@ -6,10 +6,10 @@ from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import quote
 
-from resilience.clients.adapter import is_from
+from resilience.clients.adapter import UNNAMED, is_from
 from resilience.clients.litellm_loader import preload
 from resilience.clients.stainless.bridge import bridged
-from resilience.clients.stainless.call import UNNAMED, SdkCall
+from resilience.clients.stainless.call import SdkCall
 from resilience.clients.stainless.replies import SdkReplies
 from resilience.clients.stainless.responses import is_raw, presented, sdk_stream
 from resilience.clients.targets import other_provider, own_prefix, without_prefix
