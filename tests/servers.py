@@ -33,6 +33,10 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def redis_program():
+    return os.environ.get("REDIS_SERVER") or "redis-server"
+
+
 class RedisServer:
     """A redis-server with a folder of its own. As a context manager, it starts and cleans up.
 
@@ -43,7 +47,7 @@ class RedisServer:
     """
 
     def __init__(self, *args, port=None, config="", executable=None):
-        executable = executable or os.environ.get("REDIS_SERVER", "redis-server")
+        executable = executable or redis_program()
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.folder = Path(tempfile.mkdtemp(prefix="redis-"))

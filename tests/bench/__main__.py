@@ -15,6 +15,7 @@ from pathlib import Path
 
 from tests import loopback
 from tests.bench.report import print_section
+from tests.servers import redis_program
 
 SECTIONS = (
     "added-time",
@@ -45,6 +46,8 @@ def main():
         parser.error(f"no section is named {unknown.pop()}. Choose from: {', '.join(SECTIONS)}")
     loopback.clean_environment()
     texts, failed = {"machine": machine()}, []
+    if options.quick:
+        texts["machine"] += "\nA quick run: its few samples show only that each section works."
     print(texts["machine"], end="\n\n", flush=True)
     for name in options.sections or SECTIONS:
         print(f"## {name}\n", flush=True)
@@ -54,7 +57,8 @@ def main():
             traceback.print_exc()
             failed.append(name)
     results = re.findall(r"\| (met|short) +\|$", "\n".join(texts.values()), re.MULTILINE)
-    print(f"Goals met: {results.count('met')} of {len(results)}.")
+    if results:
+        print(f"Goals met: {results.count('met')} of {len(results)}.")
     if options.write:
         PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8"), texts), encoding="utf-8")
     sys.exit(f"These sections failed: {', '.join(failed)}." if failed else 0)
@@ -63,10 +67,11 @@ def main():
 def machine():
     cpu_info = Path("/proc/cpuinfo")
     named = cpu_info.exists() and re.search(r"model name\s*: (.*)", cpu_info.read_text())
-    redis = re.search(r"v=(\S+)", subprocess.check_output(["redis-server", "-v"], text=True))[1]
+    banner = subprocess.check_output([redis_program(), "-v"], text=True)
+    server = " ".join(re.match(r"(.*?) v=(\S+)", banner).groups())
     return (
         f"{os.cpu_count()} cores of {named[1] if named else platform.machine()}, "
-        f"{platform.system()}, Python {platform.python_version()}, Redis server {redis}.\n"
+        f"{platform.system()}, Python {platform.python_version()}, {server}.\n"
         f"{', '.join(f'{name} {version(name)}' for name in LIBRARIES)}."
     )
 

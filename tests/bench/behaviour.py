@@ -13,12 +13,12 @@ from tests.bench.report import Table, millis
 from tests.bench.settings import Limits
 from tests.bench.timing import complete
 from tests.bench.workers import WORKERS
-from tests.bench.workload import MODEL
+from tests.bench.workload import CALL_COST, MODEL
 from tests.processes import run_in_processes
 from tests.servers import RedisServer
 
 PROCESSES, TASKS = 4, 10
-CALL_COST, CALLS_IN_CAP = 0.001125, 50
+CALLS_IN_CAP = 50
 COOLDOWN, STREAMS = 4, 5
 
 _USAGE = {"input_tokens": 250, "output_tokens": 50}
@@ -34,7 +34,7 @@ REPLIES = {
 def run(quick):
     trials = {
         f"Calls billed under a cap that pays for {CALLS_IN_CAP}": billed_under_cap,
-        f"Of {PROCESSES * TASKS} calls at once, sent in a cooldown; as probes after it": probes,
+        f"Of {PROCESSES * TASKS} calls at once: sent in a cooldown, probes after it": probes,
         "Requests for a failing call, with 3 attempts": requests_per_failure,
         f"Whole streams charged, of {STREAMS}": partial(streams_charged, abandon=False),
         f"Abandoned streams charged, of {STREAMS}": partial(streams_charged, abandon=True),
@@ -93,7 +93,7 @@ def probes(fleet, provider, server):
         [each.time for each in provider.requests if each.model == MODEL and _word(each) == word]
         for word in ("quick", "probe")
     )
-    return f"{len(early)}; {sum(each < late[0] + REPLIES['probe'].delay for each in late)}"
+    return f"{len(early)}, {sum(each < late[0] + REPLIES['probe'].delay for each in late)}"
 
 
 def requests_per_failure(fleet, provider, server):
@@ -132,6 +132,6 @@ def frozen_wait(fleet, provider, server):
         finally:
             os.kill(server.pid, signal.SIGCONT)
         later = statistics.median(waits[1:])
-        return f"{millis(waits[0])}, {millis(later)}; {'sent' if passed else 'refused'}"
+        return f"{millis(waits[0])}, {millis(later)} ({'sent' if passed else 'refused'})"
 
     return fleet(work, Limits(redis_timeout=0.25), count=1)[0]

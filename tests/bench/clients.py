@@ -8,7 +8,8 @@ from tests.bench.sdks import SDKS, pair
 from tests.bench.timing import Pace, race
 from tests.servers import RedisServer
 
-PACE = Pace(turns=4, seconds=0.12)
+# Short turns, since a bare call's time drifts by more than the stack adds.
+PACE = Pace(turns=10, seconds=0.05)
 
 
 def run(quick):

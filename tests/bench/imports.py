@@ -7,13 +7,16 @@ import sys
 from tests.bench.lineup import HAND_BUILT, OURS, ROUTER
 from tests.bench.report import Goals, Table
 
+BUILD = (
+    "from resilience import *; "
+    "stack = Stack(Fallback('gpt-4o-mini'), Retry(), Breaker(), RateLimit(rpm=99), Budget(daily=9))"
+)
+FIRST_CALL = "stack(model='gpt-4o')(lambda: report_usage(Usage(10, 5)))(); stack.flush()"
 STATEMENTS = {
     OURS: "from resilience import Stack",
-    f"{OURS}, with a client wrapped": (
-        "from resilience import *; "
-        "Stack(Fallback('gpt-4o-mini'), Retry(), Breaker(), RateLimit(rpm=1), Budget(daily=1))"
-        ".wrap(client)"
-    ),
+    f"{OURS}, with a client wrapped": f"{BUILD}; stack.wrap(client)",
+    # What the import puts off: the prices, the store, and the history's SQLAlchemy.
+    f"{OURS}, with a first call stored": f"{BUILD}; stack.wrap(client); {FIRST_CALL}",
     HAND_BUILT: "import limits, prometheus_client, pybreaker, redis, tenacity",
     ROUTER: "from litellm import Router",
 }

@@ -30,8 +30,9 @@ class Goals(Table):
 
     def share(self, figure, ours, theirs, most):
         """Ours should be no more than this share of theirs."""
-        measured = percent(ours, theirs) if theirs > 0 else "lost in noise"
-        self.check(figure, f"≤ {most:.0%}", measured, theirs > 0 and ours <= most * theirs)
+        clear = ours >= 0 and theirs > 0  # Nothing adds less than no time.
+        measured = percent(ours, theirs) if clear else "lost in noise"
+        self.check(figure, f"≤ {most:.0%}", measured, clear and ours <= most * theirs)
 
 
 def micros(seconds, digits=0):

@@ -5,38 +5,44 @@ from functools import partial
 import litellm
 
 from tests.bench import litellm_router, ours, workload
-from tests.bench.lineup import BARE, EMBEDDED, OURS, ROUTER, lineup, without
-from tests.bench.network import provider_process
+from tests.bench.lineup import EMBEDDED, OURS, ROUTER, added, lineup, without
+from tests.bench.network import provider_process, proxy
 from tests.bench.report import Goals, Table, micros, mode
-from tests.bench.timing import Pace, race
+from tests.bench.timing import SPACED, Pace, race
 from tests.servers import RedisServer
 
-PACE = Pace(turns=6, seconds=0.25)
+# Short turns, since the bare call's time drifts by more than a wrapped client adds.
+PACE = Pace(turns=15, seconds=0.1)
 LITELLM, COMPLETION = "litellm alone", "stack.completion"
 
 
 def run(quick):
     goals = Goals()
-    table = Table(
-        "Added to the bare OpenAI SDK, back to back (µs)",
-        ("Call", "Contender", "Median", "p99", "CPU"),
-    )
-    with RedisServer() as server, provider_process() as provider:
-        for is_async in (False, True):
-            figures = _race(server.url, provider, is_async, PACE.shortened(quick))
-            extra = {name: each.over(figures[BARE]) for name, each in figures.items()}
-            for name, each in without(extra, BARE).items():
-                table.add(mode(is_async), name, *map(micros, each[:3]))
-            wrapped, routed = extra[OURS].median, extra[ROUTER].median
-            goals.share(f"Wrapped client, {mode(is_async)}, of Router", wrapped, routed, 1 / 50)
-            goals.share(
-                f"stack.completion over litellm, {mode(is_async)}, of Router over litellm",
-                extra[COMPLETION].median - extra[LITELLM].median,
-                routed - extra[LITELLM].median,
-                1 / 10,
+    with RedisServer() as server, provider_process() as provider, proxy(server, 0.001) as far:
+        for setting, url, pace, its_goals in (
+            ("back to back", server.url, PACE, goals),
+            ("15 ms apart", server.url, SPACED, None),
+            ("Redis 1 ms away", far.url, PACE._replace(turns=8), None),
+        ):
+            table = Table(
+                f"Added to the bare OpenAI SDK, {setting} (µs)",
+                ("Call", "Contender", "Median", "p99", "CPU"),
             )
-    yield table
+            for is_async in (False, True):
+                extra = added(_race(url, provider, is_async, pace.shortened(quick)))
+                for name, each in extra.items():
+                    table.add(mode(is_async), name, *map(micros, each[:3]))
+                if its_goals is not None:
+                    _judge(its_goals, extra, f"{mode(is_async)}, {setting}")
+            yield table
     yield goals
+
+
+def _judge(goals, extra, case):
+    routed, alone = extra[ROUTER].median, extra[LITELLM].median
+    goals.share(f"Wrapped client, {case}, of Router", extra[OURS].median, routed, 1 / 50)
+    figure = f"stack.completion over litellm, {case}, of Router over litellm"
+    goals.share(figure, extra[COMPLETION].median - alone, routed - alone, 1 / 10)
 
 
 def _race(url, provider, is_async, pace):

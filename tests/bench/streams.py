@@ -14,11 +14,12 @@ from tests.bench.timing import Pace, race
 from tests.servers import RedisServer
 
 SHORT = 10
-PACE = Pace(turns=3, seconds=0.08)
+# A long stream fills a turn, so the turns are its samples.
+PACE = Pace(turns=11, seconds=0.03)
 
 
 def run(quick):
-    scale, goals, shares = 5 if quick else 1, Goals(), {}
+    goals, shares = Goals(), {}
     table = Table(
         "Streams on Redis, read to the end: median (µs)",
         (
@@ -28,7 +29,7 @@ def run(quick):
     )
     with RedisServer() as server, provider_process(SHORT) as few:
         for name, sdk in SDKS.items():
-            long = sdk.long_stream // scale
+            long = sdk.long_stream
             with provider_process(long) as many:
                 for is_async in sdk.modes:
                     bare_start, at_start = _race(server.url, sdk, is_async, few, SHORT, quick)
@@ -36,7 +37,7 @@ def run(quick):
                     case, along = f"{name}, {mode(is_async)}", extra - at_start
                     bare -= bare_start
                     totals = micros(at_start), f"{long:,}", micros(extra)
-                    per_chunk = (micros(total / long, 2) for total in (bare, along))
+                    per_chunk = (micros(total / (long - SHORT), 2) for total in (bare, along))
                     table.add(case, *totals, *per_chunk, percent(along, bare))
                     shares[case] = along / bare
         growth = memory_growth(server.url, 10_000)

@@ -14,7 +14,7 @@ from tests.bench.network import proxy
 from tests.bench.report import Goals
 from tests.bench.sdks import SDKS, pair
 from tests.bench.settings import ROOMY, Limits
-from tests.bench.timing import Pace, call_once, complete, race
+from tests.bench.timing import Pace, call_once, complete, race, warm_up
 from tests.bench.workers import WORKERS
 
 COST = 0.001125
@@ -59,6 +59,13 @@ def test_each_keeps_its_rate_limit(redis_store):
     counts = throughput.passed(redis_store, Limits(rpm=10, fallbacks=()), offered=20, tasks=5)
     assert counts[OURS] == 10
     assert counts[HAND_BUILT] in (10, 11)  # its counter is not exact across a minute's end
+
+
+def test_a_warm_up_leaves_no_background_work_to_be_timed(tmp_path):
+    with ours.full_stack("memory://", history=f"sqlite:///{tmp_path}/history.db") as stack:
+        ask = stack(workload.instant(False))
+        warm_up(ours.contender(stack, ask, False, workload.request()), False)
+        assert (tmp_path / "history.db").exists()
 
 
 def test_the_hand_built_stack_retries_falls_back_and_breaks(redis_store, provider, monkeypatch):
@@ -113,9 +120,9 @@ def test_each_client_is_charged_only_through_the_stack(name, chunks, provider):
 
 def test_a_goal_is_met_only_at_or_under_its_share():
     goals = Goals()
-    for mine, theirs in ((20, 100), (21, 100), (-2, -1)):
+    for mine, theirs in ((20, 100), (21, 100), (-2, -1), (-2, 100)):
         goals.share("time", mine, theirs, 0.2)
-    assert [row[-1] for row in goals.rows] == ["met", "short", "short"]
+    assert [row[-1] for row in goals.rows] == ["met", "short", "short", "short"]
 
 
 def test_the_docs_page_has_a_place_for_every_section():

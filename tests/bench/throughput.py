@@ -17,30 +17,40 @@ from tests.servers import RedisServer
 
 TASKS, THREADS = 200, 16
 PACE = Pace(turns=3, seconds=0.5)
-RPM, CALLS_OFFERED = 300, 1000
+CALLS_ALLOWED, CALLS_OFFERED = 300, 1000
+TIGHT = {
+    "Requests a minute": Limits(rpm=CALLS_ALLOWED, fallbacks=()),
+    "Tokens a minute": Limits(tpm=CALLS_ALLOWED * workload.CALL_TOKENS, fallbacks=()),
+    "Daily budget": Limits(daily=round(CALLS_ALLOWED * workload.CALL_COST, 6), fallbacks=()),
+}
 
 
 def run(quick):
     pace, goals = PACE.shortened(quick), Goals()
     with RedisServer() as server:
         tasks, threads = (_rates(server.url, is_async, pace) for is_async in (True, False))
-        limited = passed(server.url, Limits(rpm=RPM, fallbacks=()), CALLS_OFFERED)
-    table = Table(
-        "Decorated calls in one process",
-        (
-            "Contender",
-            f"Per second, {TASKS} tasks",
-            f"Per second, {THREADS} threads",
-            f"Passed, of {CALLS_OFFERED:,} under rpm={RPM}",
-        ),
+        limited = {kind: passed(server.url, each, CALLS_OFFERED) for kind, each in TIGHT.items()}
+    rates = Table(
+        "Decorated calls per second in one process",
+        ("Contender", f"{TASKS} tasks", f"{THREADS} threads"),
+    )
+    counts = Table(
+        f"Calls passed, of {CALLS_OFFERED:,} from {TASKS} tasks, "
+        f"under a limit with room for {CALLS_ALLOWED}",
+        ("Contender", *TIGHT),
     )
     for name in tasks:
-        table.add(name, f"{tasks[name]:,.0f}", f"{threads[name]:,.0f}", limited[name])
+        rates.add(name, f"{tasks[name]:,.0f}", f"{threads[name]:,.0f}")
+        counts.add(name, *(each[name] for each in limited.values()))
     ratio = tasks[OURS] / tasks[HAND_BUILT]
-    goals.check(f"{TASKS} tasks, times hand-built", "≥ 5", f"{ratio:.1f}", ratio >= 5)
-    goals.check("Calls passed under the limit", RPM, limited[OURS], limited[OURS] == RPM)
-    yield table
-    yield goals
+    goals.check(f"{TASKS} tasks, times hand-built", "≥ 5", f"{ratio:.2f}", ratio >= 5)
+    for kind, each in limited.items():
+        # A call must fit with its whole output cap, so only a limit on requests is used to its end.
+        exact = TIGHT[kind].rpm == CALLS_ALLOWED
+        goal = CALLS_ALLOWED if exact else f"≤ {CALLS_ALLOWED}"
+        met = each[OURS] == CALLS_ALLOWED if exact else 0 < each[OURS] <= CALLS_ALLOWED
+        goals.check(f"Calls passed: {kind.lower()}", goal, each[OURS], met)
+    yield from (rates, counts, goals)
 
 
 def _yielding():

@@ -28,7 +28,8 @@ class Pace(NamedTuple):
         return Pace(min(self.turns, 2), self.seconds / 4, self.gap) if quick else self
 
 
-BACK_TO_BACK = Pace(turns=4, seconds=0.2)
+# A turn outlasts the history's interval, so that its writes fall among the calls that are timed.
+BACK_TO_BACK = Pace(turns=4, seconds=0.6)
 SPACED = Pace(turns=3, seconds=0.8, gap=0.015)
 
 
@@ -80,6 +81,12 @@ async def finish(contender):
         await waiting
 
 
+def warm_up(contender, is_async):
+    """A first call connects and loads scripts, and its background work imports SQLAlchemy."""
+    call_once(contender, is_async)
+    complete(finish(contender), is_async)
+
+
 def redis_cpu(client):
     used = client.info("cpu")
     return used["used_cpu_sys"] + used["used_cpu_user"]
@@ -88,9 +95,10 @@ def redis_cpu(client):
 def race(contenders, is_async, pace, store_cpu=lambda: 0.0):
     """Each contender's `Figures`, by name."""
     samples = {name: Samples() for name in contenders}
-    warm_up = Pace(1, min(pace.seconds, 0.05))
+    practice = Pace(1, min(pace.seconds, 0.05))
     for contender in contenders.values():
-        complete(_turn(contender, is_async, warm_up, Samples(), store_cpu), is_async)
+        warm_up(contender, is_async)
+        complete(_turn(contender, is_async, practice, Samples(), store_cpu), is_async)
     order = list(contenders)
     for _ in range(pace.turns):
         for name in order:

@@ -38,6 +38,7 @@ def _ours(url, provider, limits):
     with ours.full_stack(url, limits, FLEET) as stack:
 
         async def spent():
+            await stack.aflush()
             return stack.budgets.status()[0].spent
 
         client = stack.wrap(provider.async_openai())

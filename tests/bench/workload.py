@@ -11,6 +11,7 @@ MODEL, SPARE = "gpt-4o", "gpt-4o-mini"
 TENANT = "acme"
 MAX_TOKENS = 200
 REPLY = Reply(input_tokens=250, output_tokens=50)
+CALL_TOKENS, CALL_COST = 300, 0.001125
 ENGLISH = "The quick brown fox jumps over the lazy dog. "
 OTHER_SCRIPTS = "Съешь ещё этих булок. 敏捷的狐狸跳过懒狗。مرحبا بالعالم 🙂 "
 
