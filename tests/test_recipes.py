@@ -30,12 +30,14 @@ def running(command, **options):
         try:
             yield process
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 class Chat:
-    def __init__(self, provider, browser, operator):
-        self.provider, self.browser, self.budgets = provider, browser, operator.budgets
+    def __init__(self, provider, browser, operator, server):
+        self.provider, self.browser, self.server = provider, browser, server
+        self.budgets, self.history = operator.budgets, operator.history
 
     def send(self, tenant, stream=False):
         key = {"Authorization": f"Bearer key-of-{tenant}"}
@@ -54,12 +56,12 @@ def chat(tmp_path, redis_store, provider):
     write_recipe("chat.py", tmp_path, redis_store)
     port = free_port()
     with (
-        running(["-m", "uvicorn", "chat:app", "--port", str(port)], cwd=tmp_path),
+        running(["-m", "uvicorn", "chat:app", "--port", str(port)], cwd=tmp_path) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30) as browser,
         Stack(store=redis_store) as operator,
     ):
         wait_until(lambda: is_listening(port), 60, "uvicorn")
-        yield Chat(provider, browser, operator)
+        yield Chat(provider, browser, operator, server)
 
 
 def test_chat_streams_and_charges_the_tenant(chat):
@@ -96,6 +98,13 @@ def test_chat_marks_a_cut_stream_and_stops_an_abandoned_one(chat):
     response.close()
     chat.provider.wait_until_idle()
     assert chat.ledger("globex").spent > before > 0
+
+
+def test_chat_stores_its_last_calls_when_it_is_terminated(chat):
+    assert {chat.send("globex").status_code for _ in range(3)} == {200}
+    chat.server.terminate()
+    chat.server.wait(60)
+    assert chat.history.count() == 3
 
 
 @pytest.fixture
