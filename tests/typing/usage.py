@@ -3,20 +3,22 @@
 Each `type: ignore` marks a mistake that must be reported: strict mypy rejects an unused one.
 """
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import timedelta
 from decimal import Decimal
-from typing import TypeVar, assert_type
+from typing import Any, TypeVar, assert_type
 
 from anthropic import Anthropic
 from anthropic.types import Message
-from openai import AsyncOpenAI, OpenAI, Stream
+from openai import AsyncOpenAI, AsyncStream, OpenAI, Stream
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from resilience import (
     Breaker,
     Budget,
     BudgetExceededError,
+    Call,
+    CallRecord,
     Fallback,
     Price,
     RateLimit,
@@ -109,6 +111,11 @@ async def decorated_functions_keep_their_signatures() -> None:
     Service().method()  # type: ignore[call-arg]
 
 
+class OwnClient(OpenAI):
+    def own_method(self) -> int:
+        return 1
+
+
 async def wrapped_clients_keep_their_types() -> None:
     client = assert_type(stack.wrap(OpenAI(), agent="support"), OpenAI)
     create = client.chat.completions.create
@@ -118,8 +125,20 @@ async def wrapped_clients_keep_their_types() -> None:
 
     later = stack.wrap(AsyncOpenAI()).chat.completions
     assert_type(await later.create(model="gpt-4o", messages=[]), ChatCompletion)
+    stream = await later.create(model="gpt-4o", messages=[], stream=True)
+    assert_type(stream, AsyncStream[ChatCompletionChunk])
+    assert_type(stack.wrap(OwnClient()).own_method(), int)
     claude = stack.wrap(Anthropic()).messages
     assert_type(claude.create(model="claude-sonnet-4-6", messages=[], max_tokens=9), Message)
+
+
+async def own_layer(call: Call, call_next: Callable[[Call], Awaitable[Any]]) -> Any:
+    assert_type(call.labels.get("plan"), str | None)
+    assert_type(call.record, CallRecord)
+    return await call_next(assert_type(call.replace(model="gpt-4o-mini"), Call))
+
+
+Stack(own_layer, Retry())
 
 
 async def runs_and_records() -> None:
