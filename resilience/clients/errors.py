@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Iterator, Mapping
+from traceback import walk_tb
 from typing import Any, Final
 
 from resilience.clients.rejections import rejection
@@ -57,6 +58,8 @@ def classify(error: BaseException | Mapping[str, Any]) -> Failure:
     """Understand an exception, or the error object in a reply with status 200."""
     if isinstance(error, Mapping):
         return rejection(None, error, {})
+    if _litellm_could_not_fetch(error):
+        return Failure("invalid")
     for link in _wrapped_errors(error):
         if failure := _understand(link):
             return failure
@@ -106,9 +109,15 @@ def _litellm_could_not_read(error: BaseException) -> bool:
     return _package(type(error)) == "litellm" and any(each in str(error) for each in _UNREAD)
 
 
+def _litellm_could_not_fetch(error: BaseException) -> bool:
+    """For Bedrock it downloads a request's links, and passes their errors off as the provider's."""
+    frames = (frame for link in causes(error) for frame, _ in walk_tb(link.__traceback__))
+    return any(each.f_code.co_qualname.startswith("BedrockImageProcessor.") for each in frames)
+
+
 def litellm_would_not_send(error: BaseException) -> bool:
     """Whether litellm itself found fault with the request, and no provider did."""
-    return (
+    return _litellm_could_not_fetch(error) or (
         _package(type(error)) == "litellm"
         and getattr(error, "status_code", None) == 400
         and not _litellm_could_not_read(error)

@@ -27,6 +27,7 @@ _PORTABLE_PARTS: Final = {
     *("document", "file", "input_file", "input_audio", "message", "reasoning", "thinking"),
     *("redacted_thinking", "tool_use", "tool_result", "function_call", "function_call_output"),
 }
+_RESULTS: Final = ("tool_result", "function_call_output")
 
 
 def portable(request: Request, first: str, model: str) -> dict[str, Any]:
@@ -42,6 +43,8 @@ def portable(request: Request, first: str, model: str) -> dict[str, Any]:
     parts = list(_parts(kept.get("messages") or kept.get("input")))
     for part in parts:
         _check_part(part, model)
+        if "gemini" in model and _is_a_result_with_a_link(part):
+            raise unsuitable("a link in a tool's result, which litellm drops if it cannot fetch it")
     if len({part.get("name") for part in parts if part.get("role") == "user"} - {None}) > 1:
         raise unsuitable("several speakers, told apart by name")
     turns = [part for part in parts if "role" in part or "call_id" in part]
@@ -68,6 +71,19 @@ def _one_call_at_a_time(request: Request) -> bool:
     choice = choice if isinstance(choice, Mapping) else {}
     banned = request.get("parallel_tool_calls") is False or choice.get("disable_parallel_tool_use")
     return bool(banned) and choice.get("type") not in ("function", "tool")
+
+
+def _is_a_result_with_a_link(part: Mapping[str, Any]) -> bool:
+    is_result = part.get("role") == "tool" or part.get("type") in _RESULTS
+    return is_result and any(map(_is_a_link, _parts(part.get("content") or part.get("output"))))
+
+
+def _is_a_link(part: Mapping[str, Any]) -> bool:
+    for name in ("image_url", "file_url", "source"):
+        url = place.get("url") if isinstance(place := part.get(name), Mapping) else place
+        if isinstance(url, str) and not url.startswith("data:"):
+            return True
+    return False
 
 
 def _check_part(part: Mapping[str, Any], model: str) -> None:

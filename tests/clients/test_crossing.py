@@ -12,6 +12,7 @@ import pydantic
 import pytest
 
 from resilience import Fallback, Retry, StreamInterruptedError, Target, last_call
+from resilience.clients.litellm_loader import load
 from resilience.testing import FakeProvider, Reply, ToolCall
 from tests.clients.test_sdk_surface import CHAT, CLAUDE, City, sync_and_async, within
 from tests.clients.ways import (
@@ -245,6 +246,69 @@ def test_gemini_is_skipped_where_tool_calls_must_not_be_parallel(provider, down,
     client.chat.completions.create(**CHAT, tools=ONLY_F, parallel_tool_calls=False)
 
     assert (last_call().chosen_model, provider.count()) == (SONNET, 1)
+
+
+def ask_messages(client, link):
+    part = {"type": "image", "source": {"type": "url", "url": link}}
+    if link.startswith("data:"):
+        part["source"] = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
+    used = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    answer = {"type": "tool_result", "tool_use_id": "c", "content": [part]}
+    turns = [*MESSAGES, {"role": "assistant", "content": [used]}, *saying(answer)]
+    client.messages.create(**CLAUDE | {"messages": turns})
+
+
+def ask_chat(client, link):
+    used = {"type": "function", "id": "c", "function": {"name": "f", "arguments": "{}"}}
+    part = {"type": "image_url", "image_url": {"url": link}}
+    answer = {"role": "tool", "tool_call_id": "c", "content": [part]}
+    turns = [*MESSAGES, {"role": "assistant", "tool_calls": [used]}, answer]
+    client.chat.completions.create(**CHAT | {"messages": turns})
+
+
+def ask_responses(client, link):
+    used = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    part = {"type": "input_image", "image_url": link}
+    if link.endswith(".pdf"):
+        part = {"type": "input_file", "file_url": link}
+    answer = {"type": "function_call_output", "call_id": "c", "output": [part]}
+    client.responses.create(model="gpt-4o", input=[*MESSAGES, used, answer])
+
+
+@pytest.mark.parametrize("name", ["gone.png", "gone.pdf"])
+@pytest.mark.parametrize("ask", [ask_messages, ask_chat, ask_responses])
+def test_a_link_in_a_tool_result_is_not_dropped_for_gemini(provider, down, falling_to, ask, name):
+    client = falling_to(FLASH).wrap(down.anthropic() if ask is ask_messages else down.openai())
+
+    with pytest.raises((openai.APIStatusError, anthropic.APIStatusError), match="503"):
+        ask(client, f"{down.url}/{name}")
+    assert (provider.count(), "a link" in last_call().attempts[1].error) == (0, True)
+
+    ask(client, "data:image/png;base64,AAAA")
+    assert "AAAA" in json.dumps(provider.requests[0].body)
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_link_that_fails_is_not_the_providers_failure(
+    provider, down, falling_to, monkeypatch, status
+):
+    with FakeProvider() as images:
+        images.always(Reply(status=status, body="No"))
+        monkeypatch.setattr(load(), "user_url_allowed_hosts", [images.url.removeprefix("http://")])
+        image = {"type": "image_url", "image_url": {"url": f"{images.url}/a.png"}}
+        nova = f"bedrock/{NOVA[0]}"
+        stack = falling_to(nova, "gpt-4o-mini")
+        down.always("gpt-4o-mini", Reply())
+
+        stack.wrap(down.openai()).chat.completions.create(**CHAT | {"messages": saying(image)})
+        assert last_call().attempts[1].short_circuited_by == "unsuitable"
+
+        with pytest.raises(openai.APIConnectionError):
+            stack.completion(model=nova, messages=saying(image))
+        assert (last_call().error_kind, last_call().total_cost) == ("invalid", 0)
+
+    stack.completion(model=nova, messages=MESSAGES)
+    assert last_call().chosen_model == nova
 
 
 def test_another_key_stays_with_the_clients_own_server(provider, down, falling_to):
