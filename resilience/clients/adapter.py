@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from budgets.prices import provider_at
 from budgets.usage import Usage
@@ -39,6 +39,14 @@ class Binding(NamedTuple):
 UNBOUND: Final = Binding()
 UNNAMED: Final = "unknown"
 """Stands for the model of a request that names none."""
+DEPLOYMENTS: Final = "/openai/deployments/"
+AT_DEPLOYMENTS: Final = (
+    "openai-chat",
+    "openai-completions",
+    "openai-embeddings",
+    "anthropic-messages",
+)
+"""The formats that Azure serves at a deployment's address. Messages get there as chat."""
 _installing: Final = threading.RLock()
 
 
@@ -99,6 +107,8 @@ class ClientCall(Call):
     """Whatever else that method takes."""
     access: Mapping[str, Any]
     """For litellm: the keys, addresses and headers, which are kept out of `request`."""
+    alias = ""
+    """For litellm: the model that was asked for, where `model` is the deployment that runs."""
     prefix = ""
     """A provider's name that this server would not know as a part of the model's."""
 
@@ -130,6 +140,8 @@ class ClientRoute(Route):
         self.endpoint = endpoint_of(url)
         self.credential = fingerprint(secret) if secret else ""
         self.retries = retries
+        self.deployment = deployment_at(url) if wire.name in AT_DEPLOYMENTS else ""
+        """The Azure deployment that runs each request, whatever model the request names."""
 
     def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
         return classify(error)
@@ -153,6 +165,10 @@ def repeatable(files: Any) -> Any:
     content = io.BytesIO(files.read())
     content.name = str(getattr(files, "name", "upload"))
     return content
+
+
+def deployment_at(url: str) -> str:
+    return unquote(urlsplit(url).path.partition(DEPLOYMENTS)[2].partition("/")[0])
 
 
 def endpoint_of(url: str) -> str:

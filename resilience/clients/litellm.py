@@ -20,7 +20,7 @@ from resilience.clients.importing import when_imported
 from resilience.clients.litellm_access import provider_named, route_for, split_access
 from resilience.clients.litellm_loader import ready
 from resilience.clients.litellm_native import RAW_GEMINI, RAW_MESSAGES, NativeRoute
-from resilience.clients.litellm_route import LitellmCall, LitellmRoute, function_for
+from resilience.clients.litellm_route import LitellmCall, LitellmRoute, function_for, sent_to
 from resilience.clients.network import keep_deadlines
 from resilience.clients.openai import COMPACTION, OPENAI
 from resilience.core.format import Format
@@ -128,6 +128,8 @@ async def _request(
     route = route_for(kind, wire, model, served, retries, fallback=False)
     call = LitellmCall(route, model, {**request, **extra}, port, stream and route.priced)
     call.send, call.access, call.extra = send, access, frozenset(extra)
+    if route.deployment or "deployment_id" in access:
+        call = sent_to(call, model)
     return await enter(call, setups, {})
 
 

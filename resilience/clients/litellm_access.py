@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any, Final
 
 from budgets.prices import provider_of
-from resilience.clients.adapter import ClientRoute, is_from
+from resilience.clients.adapter import AT_DEPLOYMENTS, ClientRoute, is_from
+from resilience.clients.formats.openai_chat import CHAT
 from resilience.clients.litellm_loader import load, loaded
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.format import Format
@@ -33,7 +34,7 @@ def split_access(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
     return {k: v for k, v in arguments.items() if not k.startswith(_ACCESS)}, access
 
 
-def access_of(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
+def access_of(target: Target, wire: Format = CHAT) -> tuple[dict[str, Any], dict[str, Any]]:
     """A target's parameters and access, with the key and address of its client if it has one."""
     params, access = split_access(target.params or {})
     client = target.client
@@ -41,6 +42,8 @@ def access_of(target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
         return params, access
     if is_from(client, "openai", "BaseAzureClient") and client._azure_endpoint:
         provider, address = "azure", client._azure_endpoint
+        if client._azure_deployment and wire.name in AT_DEPLOYMENTS:
+            address = client.base_url
         access = {"api_version": client._api_version, **access}
     elif is_from(client, "openai", "BaseClient"):
         provider, address = "openai", client.base_url
@@ -91,8 +94,8 @@ def _lookup(model: str, access: Mapping[str, Any], fallback: bool) -> tuple[str,
 
 
 def address_in(access: Mapping[str, Any]) -> str | None:
-    address = access.get("api_base") or access.get("base_url")
-    address = address or getattr(access.get("client"), "base_url", None)
+    address = getattr(access.get("client"), "base_url", None)  # litellm uses a client as it is
+    address = address or access.get("api_base") or access.get("base_url")
     return str(address) if address else None
 
 

@@ -1,9 +1,9 @@
 """Sends a request through litellm, to any provider."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from budgets.names import prefix_of
+from budgets.names import bare_name, prefix_of
 from resilience.clients.adapter import (
     UNNAMED,
     Borrowed,
@@ -28,6 +28,8 @@ from resilience.core.port import Port, drive
 from resilience.core.route import Source, Target
 from resilience.core.stream import Stream
 
+C = TypeVar("C", bound=ClientCall)
+
 
 class LitellmCall(ClientCall):
     extra: frozenset[str] = frozenset()
@@ -51,7 +53,7 @@ class LitellmRoute(ClientRoute):
         tolerate_bad_usage()
         arguments = {**request, **copied(call.access)}
         if call.model != UNNAMED:
-            arguments["model"] = _named(call.model, call.access)
+            arguments["model"] = _named(call.alias or call.model, call.access)
         if is_from(client := arguments.get("client"), "openai", "BaseClient"):
             arguments["client"] = client.copy()  # type: ignore[union-attr]
         if self.priced:  # The others have no retries, and some would pass these to the provider.
@@ -88,9 +90,9 @@ class LitellmRoute(ClientRoute):
 
     def retarget(self, call: LitellmCall, target: Target) -> LitellmCall:  # type: ignore[override]
         self.check_fallback(call, target)
-        params, access = access_of(target)
+        params, access = access_of(target, self.format)
         provider = provider_named(target.model, access, fallback=True)
-        same_provider = provider == provider_named(call.model, call.access)
+        same_provider = provider == provider_named(call.alias or call.model, call.access)
         address = address_in(access)
         if same_provider and (address is None or endpoint_of(address) == self.endpoint):
             kept = {k: v for k, v in call.access.items() if k != "deployment_id"}
@@ -108,7 +110,9 @@ class LitellmRoute(ClientRoute):
                 raise UnsuitableTargetError("requests to this endpoint are not translated")
             portable(request, call.model, target.model)  # litellm itself drops the bookkeeping
         route = route_for(type(self), self.format, target.model, access, self.retries)
-        return call.replace(route=route, model=target.model, request=request, access=access)
+        if route.deployment and address is None and route.deployment != bare_name(target.model):
+            raise UnsuitableTargetError("it would reach the same deployment; give it an api_base")
+        return sent_to(call.replace(route=route, request=request, access=access), target.model)
 
     def prepare(self, target: Target) -> None:
         preload()
@@ -140,6 +144,12 @@ class LitellmRoute(ClientRoute):
         litellm = load()
         empty = object.__new__(mixed(Borrowed, litellm.CustomStreamWrapper))
         return empty, [litellm.ModelResponseStream(**each) for each in dumped]
+
+
+def sent_to(call: C, model: str) -> C:
+    """The call, named for the Azure deployment that will run it, or else for the model."""
+    deployment = call.access.get("deployment_id") or getattr(call.route, "deployment", "")
+    return call.replace(model=deployment or model, alias=model)
 
 
 def function_for(litellm: Any, name: str, port: Port) -> Any:

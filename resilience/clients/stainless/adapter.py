@@ -100,9 +100,10 @@ class StainlessAdapter(Adapter):
         if options.files:
             options.files = repeatable(options.files)
         body = await self.plain(_body(options), port)
-        model = body.get("model") or client.__dict__.get("_azure_deployment")
+        route = route_of(self, client, wire, options)
+        model = route.deployment or body.get("model") or client.__dict__.get("_azure_deployment")
         call = SdkCall(
-            route_of(self, client, wire, options),
+            route,
             model if model and isinstance(model, str) else UNNAMED,
             body,
             port,

@@ -9,7 +9,7 @@ from resilience.clients.errors import classify
 from resilience.clients.formats.anthropic_messages import MESSAGES
 from resilience.clients.litellm_access import access_of, provider_named, route_for
 from resilience.clients.litellm_loader import ready
-from resilience.clients.litellm_route import LitellmRoute, copied, function_for
+from resilience.clients.litellm_route import LitellmRoute, copied, function_for, sent_to
 from resilience.clients.portability import portable
 from resilience.clients.stainless.call import SdkCall
 from resilience.clients.stainless.replies import SdkReplies
@@ -26,10 +26,10 @@ def bridged(call: SdkCall, target: Target) -> SdkCall:
     wire = call.route.format
     if wire.name not in TRANSLATIONS:
         raise UnsuitableTargetError("requests to this endpoint are not translated")
-    params, access = access_of(target)
+    params, access = access_of(target, wire)
     request = portable({**call.request, **params}, call.model, target.model)
     route = route_for(BridgeRoute, wire, target.model, access, call.route.retries)
-    return call.replace(route=route, model=target.model, request=request, access=access)
+    return sent_to(call.replace(route=route, request=request, access=access), target.model)
 
 
 class _Streamed(NamedTuple):
@@ -40,8 +40,8 @@ class _Streamed(NamedTuple):
 class BridgeRoute(SdkReplies, LitellmRoute):
     async def exchange(self, call: SdkCall) -> Any:  # type: ignore[override]
         litellm = await ready(call.port)
-        provider = provider_named(call.model, call.access, fallback=True)
-        translation = TRANSLATIONS[self.format.name](litellm, bare_name(call.model), provider)
+        provider = provider_named(call.alias, call.access, fallback=True)
+        translation = TRANSLATIONS[self.format.name](litellm, bare_name(call.alias), provider)
         # The target's own parameters are meant for it, so they need no translating.
         own = (call.target and call.target.params) or {}
         request = {k: v for k, v in call.request.items() if k not in own or k == "max_tokens"}

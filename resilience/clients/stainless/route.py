@@ -6,7 +6,7 @@ from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import quote
 
-from resilience.clients.adapter import UNNAMED, is_from
+from resilience.clients.adapter import DEPLOYMENTS, UNNAMED, is_from
 from resilience.clients.litellm_loader import preload
 from resilience.clients.stainless.bridge import bridged
 from resilience.clients.stainless.call import SdkCall
@@ -73,6 +73,8 @@ def _route(
     names = " ".join(base.__name__ for base in kind.__mro__)
     cloud = next((name for word, name in adapter.clouds.items() if word in names), "")
     route = SdkRoute(wire, url, secret, retries, cloud)
+    if route.deployment:
+        route = _DeploymentRoute(wire, url, secret, retries, cloud)
     route.adapter = adapter
     route.is_async = "AsyncAPIClient" in names
     return route
@@ -113,8 +115,7 @@ class SdkRoute(SdkReplies):
         elif client is not None or other_provider(target, self.provider, call.model):
             return bridged(call, target)
         else:
-            prefix = own_prefix(target, self.provider, call.model)
-            options = _at_deployment(call, without_prefix(target.model, prefix))
+            prefix, options = own_prefix(target, self.provider, call.model), call.options
         if "api_key" in params:
             client = _with_key(client or call.client, params["api_key"])
             options = _without_secrets(options)
@@ -124,7 +125,7 @@ class SdkRoute(SdkReplies):
             prefix = route.provider or prefix
         body = {name: value for name, value in params.items() if name not in _SENDING}
         return call.replace(
-            model=target.model,
+            model=(target.client is not None and route.deployment) or target.model,
             request={**call.request, **body, **(params.get("extra_body") or {})},
             prefix=prefix,
             options=_sent_as(options, params),
@@ -156,6 +157,19 @@ class SdkRoute(SdkReplies):
         return is_from(client, self.adapter.module, kind)
 
 
+class _DeploymentRoute(SdkRoute):
+    """An Azure client that was built for one deployment, and ignores the model in a request."""
+
+    def send(self, call: SdkCall) -> Any:  # type: ignore[override]
+        wanted = without_prefix(call.model, call.prefix or self.provider)
+        if wanted == self.deployment:  # The request goes as it was written.
+            return super().send(call.replace(model=UNNAMED))
+        options = call.options.__copy__()
+        start = self.url.partition(DEPLOYMENTS)[0]
+        options.url = f"{start}{DEPLOYMENTS}{quote(wanted, safe='')}{options.url}"
+        return super().send(call.replace(options=options))
+
+
 def _read(reply: Any) -> Any:
     """`with_streaming_response` leaves the body unread, and the usage is in it."""
     if is_raw(reply):
@@ -168,16 +182,6 @@ async def _aread(sending: Any) -> Any:
     if is_raw(reply):
         await reply.http_response.aread()
     return reply
-
-
-def _at_deployment(call: SdkCall, model: str) -> Any:
-    """An Azure client that was built for one deployment would ignore the model's name."""
-    start, found, _ = str(call.client.base_url).partition("/deployments/")
-    if not found or call.route.format.name == "openai-responses":
-        return call.options
-    options = call.options.__copy__()
-    options.url = f"{start}{found}{quote(model, safe='')}{options.url}"
-    return options
 
 
 def _without_secrets(options: Any) -> Any:
