@@ -19,6 +19,7 @@ from tests.servers import redis_program
 
 SECTIONS = (
     "added-time",
+    "breakdown",
     "round-trips",
     "throughput",
     "router",
