@@ -13,6 +13,10 @@ DIME = Decimal("0.1")
 DIMES = {"prices": PRICES, "estimate": Usage(input_tokens=1000)}
 """Stack options under which every call holds ten cents."""
 
+PATIENT = {"store_timeout": 30}
+"""For exact counts from a crowd, which can keep Redis off a busy machine's cores for longer than
+the default timeout. That is an outage, in which each process decides for itself."""
+
 
 def dime(**options):
     """A reply that costs ten cents."""

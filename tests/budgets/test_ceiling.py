@@ -28,6 +28,7 @@ from tests.calls import (
     DIME,
     DIMES,
     MESSAGES,
+    PATIENT,
     PRICES,
     ask,
     dime,
@@ -44,7 +45,7 @@ def test_a_cap_worth_twenty_calls_lets_exactly_twenty_through(store, make_stack,
     provider.always(dime(delay=0.02))
 
     def work(_):
-        stack = Stack(Retry(), Budget(daily=2), store=store, **DIMES)
+        stack = Stack(Retry(), Budget(daily=2), store=store, **DIMES, **PATIENT)
         if way == "tasks":
             return passing_in_tasks(25, ask, stack.wrap(provider.async_openai()))
         client = provider.openai()
@@ -68,7 +69,7 @@ def test_processes_that_call_one_by_one_share_the_cap(store, provider):
 
 def test_our_own_bound_keeps_the_bill_under_the_cap(make_stack, provider):
     provider.always(Reply(input_tokens=12, output_tokens=100, delay=0.01))
-    stack = make_stack(Budget(daily=0.02))
+    stack = make_stack(Budget(daily=0.02), **PATIENT)
     client = stack.wrap(provider.openai())
     passed = passing_in_threads(40, lambda: ask(client, "gpt-4o", max_tokens=100))
     each = Decimal("0.00103")

@@ -14,7 +14,7 @@ from resilience import (
     report_usage,
 )
 from resilience.testing import Reply
-from tests.calls import DIME, DIMES, ask, dime, passes, passing_in_threads
+from tests.calls import DIME, DIMES, PATIENT, ask, dime, passes, passing_in_threads
 from tests.processes import run_in_processes
 
 
@@ -70,7 +70,7 @@ def test_nested_runs_each_keep_their_ceiling(stack, provider):
 
 def test_workers_share_a_ceiling_by_its_id(store, stack, provider):
     def work(_):
-        with Stack(store=store, **DIMES).run("batch", max_cost=1, id="night 7"):
+        with Stack(store=store, **DIMES, **PATIENT).run("batch", max_cost=1, id="night 7"):
             return passing_in_threads(6, ask, provider.openai())
 
     assert sum(run_in_processes(work, 3)) == 10

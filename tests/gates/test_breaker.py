@@ -21,7 +21,7 @@ from resilience import (
     last_call,
 )
 from resilience.testing import FakeProvider, Reply
-from tests.calls import ask, passes, passing_in_threads
+from tests.calls import PATIENT, ask, passes, passing_in_threads
 from tests.processes import run_in_processes
 
 ONCE = Retry(attempts=1)
@@ -52,7 +52,7 @@ def test_a_dead_primary_is_survived_and_probed_once_by_the_fleet(store, provider
     provider.always("a", Reply(status=503, delay=0.2))
 
     def work(_):
-        stack = Stack(*layers, store=store, clock=clock)
+        stack = Stack(*layers, store=store, clock=clock, **PATIENT)
         return passing_in_threads(25, ask, stack.wrap(provider.openai()))
 
     assert run_in_processes(work, 4) == [25] * 4

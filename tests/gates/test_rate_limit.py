@@ -21,7 +21,7 @@ from resilience import (
     report_usage,
 )
 from resilience.testing import Reply, TestClock
-from tests.calls import ask, dime, passes, passing_in_threads
+from tests.calls import PATIENT, ask, dime, passes, passing_in_threads
 from tests.processes import run_in_processes
 
 
@@ -40,7 +40,7 @@ def test_processes_share_a_token_limit(store, provider, clock):
 
     def work(_):
         limit = RateLimit(tpm=10_000, max_wait=0)
-        stack = Stack(limit, store=store, clock=clock, estimate=Usage(1000))
+        stack = Stack(limit, store=store, clock=clock, estimate=Usage(1000), **PATIENT)
         return passing_in_threads(10, ask, stack.wrap(provider.openai()))
 
     assert sum(run_in_processes(work, 4)) == provider.count() == 10
