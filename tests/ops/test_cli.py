@@ -80,7 +80,15 @@ def test_status_shows_all_at_a_glance(run, app):
     assert "namespace 'prod'" in run("budgets", "status", "--namespace=prod").err
 
 
-def test_watch_outlasts_an_outage_and_ends_on_ctrl_c():
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would the programs that it starts."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_watch_outlasts_an_outage_and_ends_on_ctrl_c(interruptible):
     with RedisServer() as server:
         command = [*COMMAND, "--store", server.url, "status", "-w", "--interval", "0.1", "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
@@ -93,6 +101,7 @@ def test_watch_outlasts_an_outage_and_ends_on_ctrl_c():
                 assert any("error" not in frame for frame in frames)
             finally:
                 watch.send_signal(signal.SIGINT)
+                watch.stdout.read()  # Closing it now could break the pipe before the signal acts.
     assert watch.returncode == 0
 
 
