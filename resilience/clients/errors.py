@@ -1,6 +1,7 @@
 """Understands the errors of any SDK or HTTP library by their shape, so that none is imported."""
 
 import errno
+import re
 from collections.abc import Iterator, Mapping
 from traceback import walk_tb
 from typing import Any, Final
@@ -51,6 +52,8 @@ _UNPARSED: Final = {
     *("APIResponseValidationError", "ContentFilterFinishReasonError", "LengthFinishReasonError"),
 }
 _UNREAD: Final = ("converting to valid response", "Invalid response object")
+_LOST: Final = "upstream network error"
+_BUILDS_A_REQUEST: Final = re.compile(r"transform\w*_request")
 _UNREACHABLE: Final = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH}
 
 
@@ -58,7 +61,7 @@ def classify(error: BaseException | Mapping[str, Any]) -> Failure:
     """Understand an exception, or the error object in a reply with status 200."""
     if isinstance(error, Mapping):
         return rejection(None, error, {})
-    if _litellm_could_not_fetch(error):
+    if _litellm_could_not_build(error):
         return Failure("invalid")
     for link in _wrapped_errors(error):
         if failure := _understand(link):
@@ -88,7 +91,8 @@ def _is_from_the_wire(error: BaseException) -> bool:
 
 def _understand(error: BaseException) -> Failure | None:
     names = _names(type(error))
-    if isinstance(error, StreamInterruptedError) and error.__cause__ is None:
+    interrupted = isinstance(error, StreamInterruptedError) and error.__cause__ is None
+    if interrupted or _litellm_lost_the_reply(error):
         return Failure("connection", maybe_billed=True)
     if names & _UNPARSED or _litellm_could_not_read(error):
         return Failure("parse", maybe_billed=True)
@@ -109,15 +113,27 @@ def _litellm_could_not_read(error: BaseException) -> bool:
     return _package(type(error)) == "litellm" and any(each in str(error) for each in _UNREAD)
 
 
-def _litellm_could_not_fetch(error: BaseException) -> bool:
-    """For Bedrock it downloads a request's links, and passes their errors off as the provider's."""
-    frames = (frame for link in causes(error) for frame, _ in walk_tb(link.__traceback__))
-    return any(each.f_code.co_qualname.startswith("BedrockImageProcessor.") for each in frames)
+def _litellm_could_not_build(error: BaseException) -> bool:
+    """litellm reports any fault in making up a request as a failure of the provider's."""
+    links = list(causes(error)) if _package(type(error)) == "litellm" else []
+    places = [at.f_code.co_qualname for link in links for at, _ in walk_tb(link.__traceback__)]
+    if any(place.startswith("BedrockImageProcessor.") for place in places):  # It fetches links.
+        return True
+    return (
+        "APIConnectionError" in _names(type(error))
+        and any(map(_BUILDS_A_REQUEST.search, places))
+        and not any(map(_is_from_the_wire, links))
+    )
+
+
+def _litellm_lost_the_reply(error: BaseException) -> bool:
+    """Its Rust client has only words for this, and litellm then calls it status 500."""
+    return _package(type(error)) == "litellm" and str(error.__context__).startswith(_LOST)
 
 
 def litellm_would_not_send(error: BaseException) -> bool:
     """Whether litellm itself found fault with the request, and no provider did."""
-    return _litellm_could_not_fetch(error) or (
+    return _litellm_could_not_build(error) or (
         _package(type(error)) == "litellm"
         and getattr(error, "status_code", None) == 400
         and not _litellm_could_not_read(error)

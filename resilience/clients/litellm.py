@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Final
 import wrapt
 
 from budgets.prices import provider_of
-from resilience.clients.adapter import UNNAMED, UNPRICED, Adapter, repeatable
+from resilience.clients.adapter import UNNAMED, UNPRICED, Adapter, Binding, binding_of, repeatable
 from resilience.clients.formats.embeddings import EMBEDDINGS
 from resilience.clients.formats.openai_chat import CHAT, COMPLETIONS
 from resilience.clients.formats.openai_responses import RESPONSES
@@ -49,34 +49,31 @@ def _unpriced(*names: str) -> dict[str, Format | None]:
 
 
 _FUNCTIONS: Final[Mapping[str, Mapping[str, Format | None]]] = {
-    "chat_completions.dispatch": {"completion": CHAT},
-    "embeddings.dispatch": {"embedding": EMBEDDINGS},
-    "responses.dispatch": {"responses": RESPONSES},
-    "responses.main": {"responses": RESPONSES, "compact_responses": COMPACTION},
-    "main": {"completion": CHAT, "embedding": EMBEDDINGS, "text_completion": COMPLETIONS}
-    | _unpriced("speech", "transcription"),
-    "messages.dispatch": dict.fromkeys(
-        ("anthropic_messages", "anthropic_messages_handler"), RAW_MESSAGES
-    ),
-    "google_genai.main": dict.fromkeys(("generate_content", "generate_content_stream"), RAW_GEMINI),
-    "batch_completion.main": dict.fromkeys(
-        ("batch_completion", "batch_completion_models", "batch_completion_models_all_responses")
-    ),
-    "batches.main": _unpriced("create_batch"),
-    "decisions.main": _unpriced("decisions"),
-    "evals.main": _unpriced("create_run"),
-    "extraction.main": _unpriced("extraction"),
-    "fine_tuning.main": _unpriced("create_fine_tuning_job"),
-    "images.main": _unpriced("image_generation", "image_edit", "image_variation"),
-    "interactions.main": _unpriced("create"),
-    "ocr.dispatch": _unpriced("ocr"),
-    "passthrough.main": _unpriced("llm_passthrough_route"),
-    "realtime_api.main": _unpriced("arealtime_calls", "arealtime_translation_calls"),
-    "rerank_api.main": _unpriced("rerank"),
-    "sandbox.main": _unpriced("acreate_sandbox", "arun_code", "acode_interpreter_tool"),
-    "search.main": _unpriced("search"),
-    "systemone.main": _unpriced("systemone"),
-    "videos.main": _unpriced("video_generation", "video_remix", "video_edit", "video_extension"),
+    "litellm": {
+        "completion": CHAT,
+        "embedding": EMBEDDINGS,
+        "responses": RESPONSES,
+        "compact_responses": COMPACTION,
+        "text_completion": COMPLETIONS,
+        **dict.fromkeys(("batch_completion", "batch_completion_models")),
+        "batch_completion_models_all_responses": None,
+        **_unpriced("rerank", "ocr", "search", "speech", "transcription", "llm_passthrough_route"),
+        **_unpriced("decisions", "extraction", "systemone", "create_batch", "create_run"),
+        **_unpriced("image_generation", "image_edit", "image_variation"),
+        **_unpriced("video_generation", "video_remix", "video_edit", "video_extension"),
+        **_unpriced("acreate_sandbox", "arun_code", "acode_interpreter_tool"),
+    },
+    # Helpers such as `completion_with_retries` call these, which lie behind the public ones.
+    "litellm.main": {"completion": CHAT, "embedding": EMBEDDINGS},
+    "litellm.responses.main": {"responses": RESPONSES},
+    "litellm.messages.dispatch": {
+        "anthropic_messages": RAW_MESSAGES,
+        "anthropic_messages_handler": RAW_MESSAGES,
+    },
+    "litellm.google_genai": {"generate_content": RAW_GEMINI, "generate_content_stream": RAW_GEMINI},
+    "litellm.fine_tuning.main": _unpriced("create_fine_tuning_job"),
+    "litellm.interactions": _unpriced("create"),
+    "litellm.realtime_api.main": _unpriced("arealtime_calls", "arealtime_translation_calls"),
 }
 """What costs money, by module, each with its async form. With no format, it runs `completion` on
 threads. litellm's other functions call these, or openai."""
@@ -114,6 +111,7 @@ async def _request(
                 "Name those models in the stack's Fallback(...) instead."
             )
     litellm = await ready(port)
+    model = litellm.model_alias_map.get(model, model) if wire is CHAT else model
     keep_deadlines()
     OPENAI.install()  # the only way to turn off the retries of litellm's embeddings
     settings = (request.pop("num_retries", None), request.pop("max_retries", None))
@@ -130,7 +128,15 @@ async def _request(
     call.send, call.access, call.extra = send, access, frozenset(extra)
     if route.deployment or "deployment_id" in access:
         call = sent_to(call, model)
-    return await enter(call, setups, {})
+    labels: Mapping[str, str] = {}
+    if "client" in access:  # A wrapped one takes its request for admitted, so its stacks join here.
+        setups, labels = Binding(setups).around(binding_of(access["client"]))
+    try:
+        return await enter(call, setups, labels)
+    except Exception as error:
+        if hasattr(error, "num_retries"):  # A Router reads this, and must not multiply our retries.
+            error.num_retries = 0 if len(call.record.attempts) > 1 else None
+        raise
 
 
 def _unpriced_provider(model: str, request: Mapping[str, Any]) -> str:
@@ -146,16 +152,16 @@ class LitellmAdapter(Adapter):
 
     def hook(self, module: ModuleType) -> None:
         # Most are loaded by now, and each rebinding looks through every module.
-        present = [name for name in _FUNCTIONS if f"litellm.{name}" in sys.modules]
+        present = [name for name in _FUNCTIONS if name in sys.modules]
         _hook(present)
         for name in _FUNCTIONS.keys() - present:
-            when_imported(f"litellm.{name}", partial(_hook, [name]))
+            when_imported(name, partial(_hook, [name]))
 
 
 def _hook(modules: Iterable[str], _: object = None) -> None:
     hooks = {}
     for module in modules:
-        defined = vars(importlib.import_module(f"litellm.{module}"))
+        defined = vars(importlib.import_module(module))
         for name, wire in _FUNCTIONS[module].items():
             forms = [defined[each] for each in (name, f"a{name}") if each in defined]
             for function in forms:
@@ -186,6 +192,10 @@ def _is_a_call(wire: Format, arguments: Mapping[str, Any]) -> bool:
         return False
     if not (model := arguments.get("model")):
         return wire is UNPRICED  # For the others, litellm raises an error of its own.
+    if wire is CHAT and sys.modules["litellm"].model_fallbacks:
+        from litellm.litellm_core_utils.fallback_utils import uses_fallbacks
+
+        return not uses_fallbacks(arguments)
     # It asks other providers through `completion`, whose usage it then passes on only in part.
     return wire is not RAW_GEMINI or provider_named(model, arguments) in ("gemini", "vertex_ai")
 

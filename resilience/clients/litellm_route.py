@@ -60,6 +60,8 @@ class LitellmRoute(ClientRoute):
             arguments["max_retries"] = arguments["num_retries"] = 0
             if litellm.num_retries:  # it takes 0 for "not set", and this policy for "never"
                 arguments["retry_policy"] = litellm.types.router.RetryPolicy()
+            if litellm.model_fallbacks and self.format is CHAT:  # No budget would admit them.
+                arguments["fallbacks"] = []
         else:
             arguments = repeatable(arguments)  # An earlier attempt has read the files.
         if call.target is not None:

@@ -65,6 +65,73 @@ async def test_a_routers_requests_are_each_charged_once(make_local_stack, provid
     assert (provider.count(), str(stack.budgets.status()[0].spent)) == (1, "0.000075")
 
 
+@sync_and_async
+@pytest.mark.parametrize("layers", [[Retry(attempts=3)], []], ids=["our-retries", "its-retries"])
+async def test_a_router_does_not_multiply_attempts(
+    make_local_stack, provider, clock, layers, is_async
+):
+    router = litellm.Router([{"model_name": "main", "litellm_params": {"model": "openai/gpt-4o"}}])
+    provider.always(Reply(status=500, headers={"retry-after-ms": "1"}))
+
+    with (
+        make_local_stack(*layers, clock=clock).run("routed"),
+        pytest.raises(litellm.InternalServerError),
+    ):
+        await result((router.acompletion if is_async else router.completion)("main", MESSAGES))
+
+    assert provider.count() == 3
+
+
+@sync_and_async
+async def test_litellms_global_fallbacks_are_charged_or_off(
+    make_local_stack, provider, monkeypatch, is_async
+):
+    monkeypatch.setattr(litellm, "model_fallbacks", ["gpt-4o"])
+    stack = make_local_stack(Retry(attempts=1), Budget(daily=10))
+    provider.always("gpt-4o-mini", Reply(status=500))
+
+    with pytest.raises(litellm.InternalServerError):
+        await result((stack.acompletion if is_async else stack.completion)("gpt-4o-mini", MESSAGES))
+    assert provider.count() == 1
+
+    with stack.run("global fallbacks"):
+        complete = litellm.acompletion if is_async else litellm.completion
+        await result(complete("gpt-4o-mini", MESSAGES))
+    assert (provider.count(), str(stack.budgets.status()[0].spent)) == (3, "0.000075")
+
+
+def test_a_wrapped_client_keeps_its_stack_under_litellm(make_local_stack, provider):
+    inner = make_local_stack(Budget(daily=10), namespace="the-clients")
+    outer = make_local_stack(Budget(daily=10), namespace="the-runs")
+
+    with outer.run("both"):
+        litellm.completion(**CHAT, client=inner.wrap(provider.openai(), team="search"))
+        assert last_call().labels == {"team": "search"}
+
+    assert [str(each.budgets.status()[0].spent) for each in (inner, outer)] == ["0.000075"] * 2
+
+
+def test_an_alias_is_priced_as_its_model(make_local_stack, provider, monkeypatch):
+    monkeypatch.setattr(litellm, "model_alias_map", {"best": "gpt-4o"})
+
+    make_local_stack(Budget(daily=10)).completion("best", MESSAGES)
+
+    assert (last_call().model, provider.count("gpt-4o")) == ("gpt-4o", 1)
+
+
+@sync_and_async
+async def test_a_request_that_litellm_cannot_build_is_free(make_local_stack, provider, is_async):
+    stack = make_local_stack(Retry(attempts=3), Budget(daily=10))
+    orphan = [{"role": "tool", "content": "Hi", "tool_call_id": "of no call"}]
+    complete = stack.acompletion if is_async else stack.completion
+
+    with pytest.raises(litellm.APIConnectionError):
+        await result(complete("gemini/gemini-2.5-flash", orphan))
+
+    assert [each.error_kind for each in last_call().attempts] == ["invalid"]
+    assert stack.budgets.status()[0].remaining == 10
+
+
 def test_litellms_own_fallbacks_are_refused(make_local_stack, provider):
     with pytest.raises(ValueError, match="Fallback"):
         make_local_stack().completion(**CHAT, fallbacks=["gpt-4o-mini"])

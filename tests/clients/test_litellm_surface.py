@@ -94,6 +94,16 @@ async def test_a_message_falls_back(make_local_stack, provider):
     assert (reply["type"], reply["model"], provider.count()) == ("message", "gpt-4o", 2)
 
 
+@pytest.mark.parametrize("fault", [Reply(reset=True), Reply(cut_after=1)], ids=["reset", "cut"])
+async def test_a_message_whose_reply_is_lost_is_not_free(stack, provider, fault):
+    provider.script(fault)
+
+    with stack.run("lost"):
+        await litellm.anthropic.messages.acreate(model=HAIKU, **ANTHROPIC)
+
+    assert stack.budgets.status()[0].unconfirmed > 0
+
+
 async def test_events_are_read_wherever_the_bytes_are_split(stack, provider):
     provider.always(Reply(text="word " * 100_000, chunks=2, output_tokens=7))
 
