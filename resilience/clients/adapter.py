@@ -3,6 +3,7 @@
 import io
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
@@ -149,6 +150,19 @@ class ClientRoute(Route):
     def check_fallback(self, call: Call, target: Target) -> None:
         if not self.priced and target.model != call.model:
             raise UnsuitableTargetError("only text and chat requests fall back to another model")
+
+
+class OpaqueRoute(ClientRoute):
+    """For what a library sends apart from its usual requests, with retries that we cannot stop."""
+
+    def send(self, call: ClientCall) -> Any:  # type: ignore[override]
+        return call.send(**call.request)
+
+    def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
+        return replace(super().failure(error), should_retry=False)
+
+    def retarget(self, call: Call, target: Target) -> Call:
+        raise UnsuitableTargetError("a request of this kind does not fall back")
 
 
 def repeatable(files: Any) -> Any:

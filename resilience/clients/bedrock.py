@@ -30,12 +30,18 @@ from resilience.core.route import Source, Target
 from resilience.core.stream import Stream
 from resilience.core.watch import is_sending
 
-_SERVICE: Final = "bedrock-runtime"
+_SERVICES: Final = ("bedrock-runtime", "bedrock-agent-runtime", "bedrock")
 _FORMATS: Final = {
     "Converse": CONVERSE,
     "ConverseStream": CONVERSE,
     **dict.fromkeys(
-        ("InvokeModel", "InvokeModelWithResponseStream", "StartAsyncInvoke", "ApplyGuardrail"),
+        (
+            *("InvokeModel", "InvokeModelWithResponseStream", "StartAsyncInvoke", "ApplyGuardrail"),
+            # These belong to bedrock-agent-runtime and bedrock.
+            *("InvokeAgent", "InvokeInlineAgent", "InvokeFlow", "Rerank", "RetrieveAndGenerate"),
+            *("RetrieveAndGenerateStream", "CreateModelInvocationJob"),
+            "CreateModelCustomizationJob",
+        ),
         UNPRICED,
     ),
 }
@@ -47,7 +53,8 @@ class BedrockAdapter(Adapter):
 
     def accepts(self, client: Any) -> bool:
         is_blocking = not is_from(client, "aiobotocore", "AioBaseClient")
-        return is_blocking and is_from(client, "botocore", "BaseClient") and _is_bedrock(client)
+        is_boto = is_blocking and is_from(client, "botocore", "BaseClient")
+        return is_boto and client.meta.service_model.service_name == "bedrock-runtime"
 
     def hook(self, module: ModuleType) -> None:
         wrapt.wrap_function_wrapper(module, "BaseClient._make_api_call", _see)
@@ -55,7 +62,7 @@ class BedrockAdapter(Adapter):
 
 
 def _is_bedrock(client: Any) -> bool:
-    return bool(client.meta.service_model.service_name == _SERVICE)
+    return bool(client.meta.service_model.service_name in _SERVICES)
 
 
 def _see(send: Any, client: Any, args: Any, kwargs: Any) -> Any:
@@ -74,7 +81,7 @@ def _see(send: Any, client: Any, args: Any, kwargs: Any) -> Any:
 
 def _needs_retry(decide: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """A client's retries are fixed when it is built, so they are stopped here."""
-    if is_sending() and args[1].service_model.service_name == _SERVICE:
+    if is_sending() and args[1].service_model.service_name in _SERVICES:
         return False
     return decide(*args, **kwargs)
 

@@ -5,6 +5,8 @@ of its own, and the user's tools run outside of any.
 """
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any, Final
@@ -12,11 +14,11 @@ from typing import Any, Final
 import wrapt
 
 from resilience.clients.adapter import (
-    UNBOUND,
     UNPRICED,
     Adapter,
     Binding,
     ClientCall,
+    OpaqueRoute,
     binding_of,
     borrowed,
     is_from,
@@ -25,7 +27,7 @@ from resilience.clients.adapter import (
 )
 from resilience.clients.formats.gemini import GEMINI
 from resilience.clients.google_embeddings import GEMINI_EMBEDDINGS
-from resilience.clients.google_route import MODEL_IN_URL, InteractionRoute, route_of
+from resilience.clients.google_route import MODEL_IN_URL, route_of
 from resilience.clients.google_streams import AsyncLazyStream, LazyStream
 from resilience.clients.importing import when_imported
 from resilience.core.format import Format
@@ -60,6 +62,7 @@ class GoogleAdapter(Adapter):
         patch(module._api_client, "BaseApiClient._async_request", partial(_see, ASYNCIO))
         patch(module.models, "Models.generate_content_stream", _stream)
         patch(module.models, "AsyncModels.generate_content_stream", _async_stream)
+        patch(module.live, "AsyncLive.connect", _see_live)
         when_imported("google.genai._gaos.google_genai", _hook_interactions)
 
 
@@ -113,13 +116,28 @@ def _hook_interactions(module: ModuleType) -> None:
 
 def _see_interaction(port: Port, send: Any, interactions: Any, args: Any, kwargs: Any) -> Any:
     api = getattr(interactions, "_api_client", None)
-    binding = UNBOUND if api is None else binding_of(api)
-    if api is None or not is_seen(binding):
+    if api is None or not is_seen(binding_of(api)):
         return send(*args, **kwargs)
-    route = InteractionRoute(UNPRICED, api._http_options.base_url, api.api_key or "", 0, "gemini")
-    call = ClientCall(route, str(kwargs.get("model") or "interactions"), kwargs, port)
+    return _run_opaque(api, port, send, kwargs)
+
+
+@asynccontextmanager
+async def _see_live(connect: Any, live: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
+    api = live._api_client
+    async with AsyncExitStack() as exits:
+
+        def send(**options: Any) -> Any:
+            return exits.enter_async_context(connect(*args, **options))
+
+        seen = is_seen(binding_of(api))
+        yield await (_run_opaque(api, ASYNCIO, send, kwargs) if seen else send(**kwargs))
+
+
+def _run_opaque(api: Any, port: Port, send: Any, request: Any) -> Any:
+    route = OpaqueRoute(UNPRICED, api._http_options.base_url, api.api_key or "", 0, "gemini")
+    call = ClientCall(route, str(request.get("model") or "interactions"), request, port)
     call.send = send
-    return run(call, binding)
+    return run(call, binding_of(api))
 
 
 GOOGLE: Final = GoogleAdapter()

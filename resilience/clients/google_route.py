@@ -12,8 +12,6 @@ from budgets.prices import bare_name
 from resilience.clients.adapter import ClientCall, ClientRoute, is_from
 from resilience.clients.google_streams import Chunks, StreamedResponse, drop_unreadable_usage
 from resilience.clients.targets import check_stays
-from resilience.core.errors import UnsuitableTargetError
-from resilience.core.failure import Failure
 from resilience.core.format import Format, Reading
 from resilience.core.route import Source, Target
 from resilience.core.stream import Stream
@@ -146,16 +144,3 @@ def _with_params(request: Mapping[str, Any], params: Mapping[str, Any] | None) -
 
 def _camel(name: str) -> str:
     return re.sub(r"_([a-z])", lambda letter: letter[1].upper(), name)
-
-
-class InteractionRoute(ClientRoute):
-    """The interactions API has a client of its own, whose retries we cannot turn off."""
-
-    def send(self, call: ClientCall) -> Any:  # type: ignore[override]
-        return call.send(**call.request)
-
-    def failure(self, error: Exception | Mapping[str, Any]) -> Failure:
-        return replace(super().failure(error), should_retry=False)
-
-    def retarget(self, call: Any, target: Target) -> Any:
-        raise UnsuitableTargetError("an interaction does not fall back")
