@@ -110,7 +110,8 @@ class LitellmRoute(ClientRoute):
         if not (same_provider or self.format.embedding or _both_claude(call.model, target.model)):
             if "contents" in request:
                 raise UnsuitableTargetError("requests to this endpoint are not translated")
-            portable(request, call.model, target.model)  # litellm itself drops the bookkeeping
+            # litellm itself drops the bookkeeping.
+            request |= portable(request, call.model, target.model)
         route = route_for(type(self), self.format, target.model, access, self.retries)
         if route.deployment and address is None and route.deployment != bare_name(target.model):
             raise UnsuitableTargetError("it would reach the same deployment; give it an api_base")

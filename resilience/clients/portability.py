@@ -45,6 +45,8 @@ def portable(request: Request, first: str, model: str) -> dict[str, Any]:
         _check_part(part, model)
         if "gemini" in model and _is_a_result_with_a_link(part):
             raise unsuitable("a link in a tool's result, which litellm drops if it cannot fetch it")
+        if "gemini" not in model and "claude" not in model and _is_a_result_with_a_document(part):
+            raise unsuitable("a document in a tool's result, which litellm would send as an image")
     if len({part.get("name") for part in parts if part.get("role") == "user"} - {None}) > 1:
         raise unsuitable("several speakers, told apart by name")
     turns = [part for part in parts if "role" in part or "call_id" in part]
@@ -62,7 +64,23 @@ def portable(request: Request, first: str, model: str) -> dict[str, Any]:
             raise unsuitable("a temperature above 1")
     if "gemini" in model and kept.get("tools") and _one_call_at_a_time(kept):
         raise unsuitable("a ban on parallel tool calls, which Gemini cannot keep")
+    if any(part.get("is_error") for part in parts):
+        kept["messages"] = _with_errors_named(kept["messages"])
     return kept
+
+
+def _with_errors_named(value: Any) -> Any:
+    """litellm drops the mark on a tool's result that is an error, so its text must say so."""
+    if isinstance(value, list):
+        return [_with_errors_named(each) for each in value]
+    if not isinstance(value, Mapping) or ("content" not in value and not value.get("is_error")):
+        return value
+    content = value.get("content")
+    if not value.get("is_error"):
+        return {**value, "content": _with_errors_named(content)}
+    if not isinstance(content, list):
+        return {**value, "content": f"Error: {content or ''}"}
+    return {**value, "content": [{"type": "text", "text": "Error:"}, *content]}
 
 
 def _one_call_at_a_time(request: Request) -> bool:
@@ -76,6 +94,11 @@ def _one_call_at_a_time(request: Request) -> bool:
 def _is_a_result_with_a_link(part: Mapping[str, Any]) -> bool:
     is_result = part.get("role") == "tool" or part.get("type") in _RESULTS
     return is_result and any(map(_is_a_link, _parts(part.get("content") or part.get("output"))))
+
+
+def _is_a_result_with_a_document(part: Mapping[str, Any]) -> bool:
+    inside = _parts(part.get("content")) if part.get("type") == "tool_result" else ()
+    return any(each.get("type") == "document" for each in inside)
 
 
 def _is_a_link(part: Mapping[str, Any]) -> bool:

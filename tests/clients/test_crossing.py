@@ -248,14 +248,40 @@ def test_gemini_is_skipped_where_tool_calls_must_not_be_parallel(provider, down,
     assert (last_call().chosen_model, provider.count()) == (SONNET, 1)
 
 
+def give_result(client, **answer):
+    used = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    answer = {"type": "tool_result", "tool_use_id": "c", **answer}
+    turns = [*MESSAGES, {"role": "assistant", "content": [used]}, *saying(answer)]
+    client.messages.create(**CLAUDE | {"messages": turns})
+
+
+@pytest.mark.parametrize("target", [MINI, FLASH])
+@pytest.mark.parametrize("content", ["No such city", [{"type": "text", "text": "No such city"}]])
+def test_a_tool_that_failed_is_still_said_to_have(provider, down, falling_to, target, content):
+    client = falling_to(target).wrap(down.anthropic())
+
+    give_result(client, content=content, is_error=True)
+    give_result(client, content=content, is_error=False)
+
+    failed, worked = (json.dumps(request.body) for request in provider.requests)
+    assert ("Error:" in failed, "No such city" in failed, "Error:" in worked) == (True, True, False)
+
+
+def test_a_document_in_a_tool_result_is_not_sent_as_an_image(provider, down, falling_to):
+    source = {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}
+    client = falling_to(MINI).wrap(down.anthropic())
+
+    with pytest.raises(anthropic.APIStatusError, match="503"):
+        give_result(client, content=[{"type": "document", "source": source}])
+
+    assert (provider.count(), "a document" in last_call().attempts[1].error) == (0, True)
+
+
 def ask_messages(client, link):
     part = {"type": "image", "source": {"type": "url", "url": link}}
     if link.startswith("data:"):
         part["source"] = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
-    used = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
-    answer = {"type": "tool_result", "tool_use_id": "c", "content": [part]}
-    turns = [*MESSAGES, {"role": "assistant", "content": [used]}, *saying(answer)]
-    client.messages.create(**CLAUDE | {"messages": turns})
+    give_result(client, content=[part])
 
 
 def ask_chat(client, link):
