@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PYTHON
 
-.PHONY: demo test test-python test-oldest check-install lint bench soak servers constraints
+.PHONY: demo test test-python test-oldest test-valkey check-install lint bench soak servers constraints
 
 demo: $(VENV)/.runtime
 	@$(BIN)/resilience demo
@@ -23,6 +23,15 @@ test-oldest: servers | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-deps \
 		$(addprefix --extra ,anthropic google bedrock postgres otel) pyproject.toml > build/oldest.txt
 	$(call test-apart,$(BIN)/python,--requirement build/oldest.txt)
+
+# The tests of all that the store's scripts and commands do. REDIS_SERVER names the program to start.
+STORE_TESTS := tests/store tests/gates tests/budgets tests/middleware/test_cache.py \
+	tests/telemetry/alerts/test_fleet.py $(wildcard tests/ops/test_*.py)
+
+test-valkey: $(VENV)/.dev
+	@valkey-server --version 2>/dev/null || \
+		{ echo "valkey-server is not on PATH. Install Valkey, then run make again." >&2; exit 1; }
+	REDIS_SERVER=valkey-server $(BIN)/python -m pytest $(STORE_TESTS) $(ARGS)
 
 # Runs the tests in a new environment under build/, given a Python and options for the install.
 define test-apart
