@@ -1,12 +1,11 @@
 """What the cache, agents and workflows add to a call, through the OpenAI SDK with no network."""
 
-import sys
 import tempfile
 from functools import partial
 
 from resilience import Budget, Cache, Retry, Stack
 from resilience.agents import Agent, parallel, pipeline, plan
-from tests import loopback
+from tests.bench.report import Table
 from tests.bench.timing import BACK_TO_BACK, Contender, Pace, race
 from tests.bench.workload import MAX_TOKENS, MODEL, NOWHERE, replaying, request
 from tests.servers import RedisServer
@@ -72,18 +71,13 @@ def workflow_steps(kind, store, pace):
     return f"CPU for a step and its call, in a {kind.__name__} of 10 and of 1,000 steps", value
 
 
-def run(quick: bool) -> list[tuple[str, str]]:
+def run(quick):
     calls, flows = BACK_TO_BACK.shortened(quick), WHOLE_WORKFLOWS.shortened(quick)
     with RedisServer() as server, tempfile.TemporaryDirectory() as folder:
-        return [
+        rows = [
             cache_hit("Redis", server.url, calls),
             cache_hit("embedded", f"sqlite:///{folder}/store.db", calls),
             agent_call(server.url, calls),
             *(workflow_steps(kind, server.url, flows) for kind in (pipeline, parallel, plan)),
         ]
-
-
-if __name__ == "__main__":
-    loopback.clean_environment()
-    for figure, value in run(quick="--quick" in sys.argv):
-        print(f"{figure}: {value}")
+    yield Table("Agents and the cache", ("Figure", "Measured"), rows)

@@ -1,7 +1,6 @@
 """The history at size: the writer, every page and report, and an export's memory.
 
-`python -m tests.bench.history [--quick] [URL of an empty database]`. Calls span 90 days, with
-1,000 tenants, 8 agents in 3 versions and 4 models; a tenth are retried and 2% fail.
+For another database, which must be empty: `python -m tests.bench.history CALLS URL`.
 """
 
 import gc
@@ -23,6 +22,7 @@ from resilience.core.records import AttemptRecord, CallRecord, RunRecord
 from resilience.history.export import export
 from resilience.history.writer import open_writer
 from resilience.ops.dashboard import dashboard_app
+from tests.bench.report import Goals, Table
 
 MODELS = ("gpt-4o", "gpt-4o-mini", "claude-sonnet-4-6", "gemini-2.5-flash")
 DAYS, TENANTS, BATCH = 90, 1000, 2500
@@ -65,15 +65,6 @@ def varied_calls(count):
             yield run
         if n % 1000 < 100:
             call.nest_in(run)
-        yield call
-
-
-def ordinary_calls(count):
-    luck = random.Random(1)
-    for _ in range(count):
-        call = CallRecord(MODELS[0], {"tenant": "acme"}, time.time())
-        call.attempts.append(attempt(call.model, call.started, luck))
-        call.status, call.chosen_model = "success", call.model
         yield call
 
 
@@ -147,33 +138,38 @@ def export_memory(history, count):
     return peak
 
 
-def measure(count, url):
+def measure(count, url, goals):
     """Every figure, for a history of `count` calls."""
     wall, cpu = write(url, varied_calls(count))
-    yield "writer", f"{count / wall:,.0f} calls/s, {cpu / count * 1e6:.1f} µs of CPU a call"
+    rate, size = count / wall, f"{count:,} calls"
     with Stack(store="memory://", history=url, namespace="default") as stack:
         assert stack.history.count() == count
-        for name, question in questions(stack).items():
-            yield name, f"{timed(question):,.0f} ms"
-        for rows in (count // 100, count // 10):
-            yield (
-                f"export of {rows:,}",
-                f"{export_memory(stack.history, rows) / 1e6:.1f} MB at most",
-            )
+        times = {name: timed(question) for name, question in questions(stack).items()}
+        few, many = (export_memory(stack.history, count // part) / 1e6 for part in (100, 10))
+    slowest = max(times.values())
+    goals.check(f"Writer, {size}", "≥ 5,000 a second", f"{rate:,.0f}", rate >= 5000)
+    goals.check(f"Slowest page or report, {size}", "< 500 ms", f"{slowest:,.0f} ms", slowest < 500)
+    return {
+        "Writer's CPU for a call": f"{cpu / count * 1e6:.0f} µs",
+        "Memory to export 1% of the calls, and 10%": f"{few:.1f} MB, {many:.1f} MB",
+        **{name[0].upper() + name[1:]: f"{taken:,.0f} ms" for name, taken in times.items()},
+    }
 
 
-def run(quick: bool) -> list[tuple[str, str]]:
+def tables(title, urls):
+    """`urls` has an empty database for each number of calls."""
+    goals, table = Goals(), Table(title, ("Figure", *(f"{count:,} calls" for count in urls)))
+    columns = [measure(count, url, goals) for count, url in urls.items()]
+    for name in columns[0]:
+        table.add(name, *(column[name] for column in columns))
+    return table, goals
+
+
+def run(quick):
     with tempfile.TemporaryDirectory() as folder:
-        _, cpu = write(f"sqlite:///{folder}/ordinary.db", ordinary_calls(50_000))
-        figures = [("History, CPU to store an ordinary call", f"{cpu / 50_000 * 1e6:.1f} µs")]
-        for count in (100_000,) if quick else (100_000, 1_000_000):
-            found = measure(count, f"sqlite:///{folder}/{count}.db")
-            figures += [(f"History of {count:,} calls, {name}", value) for name, value in found]
-    return figures
+        sizes = (100_000,) if quick else (100_000, 1_000_000)
+        yield from tables("History in SQLite", {n: f"sqlite:///{folder}/{n}.db" for n in sizes})
 
 
 if __name__ == "__main__":
-    is_quick, urls = "--quick" in sys.argv, [each for each in sys.argv if "://" in each]
-    size = 100_000 if is_quick else 1_000_000
-    for figure, value in measure(size, urls[0]) if urls else run(is_quick):
-        print(f"{figure}: {value}")
+    print(*tables("History", {int(sys.argv[1]): sys.argv[2]}), sep="\n\n")

@@ -52,10 +52,8 @@ def mode(is_async):
 
 
 def print_section(name, quick):
-    """A section's `run` yields tables, or returns a list of figures and their values."""
+    """A section's `run` yields tables."""
     tables = import_module(f"tests.bench.{name.replace('-', '_')}").run(quick)
-    if isinstance(tables, list):
-        tables = [Table(name.capitalize(), ("Figure", "Measured"), tables)]
     printed = []
     for table in tables:
         print(table, end="\n\n", flush=True)
