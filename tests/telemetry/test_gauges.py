@@ -12,7 +12,6 @@ from resilience import (
     BudgetExceededError,
     Retry,
     Stack,
-    Timeout,
     Usage,
     context,
     fleet_registry,
@@ -21,7 +20,7 @@ from resilience import (
 from resilience.telemetry.metrics import fleet
 from resilience.testing import Reply
 from tests.processes import run_in_processes
-from tests.servers import RedisServer, wait_until
+from tests.servers import RedisServer
 from tests.telemetry.scrapes import Scrape, caller, chat
 
 AMOUNTS = ("limit", "spent", "held", "unconfirmed", "remaining")
@@ -50,14 +49,13 @@ def test_gauge_status_and_enforcement_agree_after_a_restart(make_stack, store, n
 def test_held_and_unconfirmed_show_apart(make_local_stack, provider, namespace):
     estimate = Usage(input_tokens=100, output_tokens=100)
     budget = Budget(total=1000, unit="tokens")
-    layers = Timeout(attempt=0.5), Retry(attempts=1), budget
-    stack = make_local_stack(*layers, estimate=estimate, namespace=namespace)
+    stack = make_local_stack(Retry(attempts=1), budget, estimate=estimate, namespace=namespace)
     seen = []
-    provider.script(lambda request: seen.append(Scrape(namespace)) or Reply(hang=True))
-    with pytest.raises(TimeoutError):
+    provider.script(lambda request: seen.append(Scrape(namespace)) or Reply(reset=True))
+    with pytest.raises(openai.APIConnectionError):
         chat(stack.wrap(provider.openai()))
 
-    assert budget_of(wait_until(lambda: seen)[0]) == [1000, 0, 200, 0, 800]
+    assert budget_of(seen[0]) == [1000, 0, 200, 0, 800]
     _, spent, held, unconfirmed, remaining = budget_of(Scrape(namespace))
     assert 0 < spent < 200
     assert (held, spent + unconfirmed, remaining) == (0, 200, 800)
