@@ -17,8 +17,9 @@ from resilience.core.call import Call, Layer
 from resilience.core.clock import Clock
 from resilience.core.errors import StoreUnavailableError
 from resilience.core.events import Notice
-from resilience.core.process import at_exit, serverless_host
-from resilience.core.stream import abandon_open_streams, stop_sweeping
+from resilience.core.process import serverless_host
+from resilience.core.stream import stop_sweeping
+from resilience.engine import exits
 from resilience.engine.holds import unpriced
 from resilience.engine.seen import note_charged
 from resilience.gates.breaker import Breaker
@@ -41,8 +42,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("resilience")
 
 Estimate = Usage | Callable[[Call], Usage | None] | None
-
-_setups: "weakref.WeakSet[Setup]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -125,8 +124,8 @@ class Setup:
             capture = Capture(history[1])
             self.layers.insert(0, (capture, capture.layer))
         self.client_retries = Retry().bind(follow_client=True)
-        _setups.add(self)
-        for setup in list(_setups):
+        exits.flush_at_exit(self)
+        for setup in list(exits.setups):
             setup.pipelines.clear()
 
     def flush(self) -> None:
@@ -194,10 +193,3 @@ def _check_layers(layers: Sequence[Any]) -> None:
                 f"{type(gate).__name__} is listed before {type(inner[0]).__name__}, but it applies "
                 f"to every attempt. The first listed is outermost: Stack({', '.join(names)})."
             )
-
-
-@at_exit
-def _finish_up() -> None:
-    abandon_open_streams()
-    for setup in list(_setups):
-        setup.flush()
