@@ -23,6 +23,7 @@ log = logging.getLogger("resilience")
 PER_FILE = 1000
 MAX_FILES = 1000
 MAX_IN_MEMORY = 100_000
+_LOOKS = 10
 _WORKERS_KNOWN_FOR = 7 * 86400
 
 
@@ -73,11 +74,20 @@ class Spool:
                 self._kept = None
                 with suppress(OSError):
                     (self._folder / f"{self._leases.worker}.json").unlink()
-            files = self.files()
-            for path in sample(files, len(files)):  # so that workers share the work
-                with suppress(OSError):  # Another has taken it.
-                    # Renamed first, as a living worker may replace its file with a longer one.
-                    self._deliver(path.rename(self._folder / f"{new_id()}.json"))
+            # A file that another has taken may not be delivered yet, so look for its new name.
+            for _ in range(_LOOKS):
+                files = self.files()
+                # Shuffled, so that workers share the work.
+                if sum(map(self._take, sample(files, len(files)))) == len(files):
+                    break
+
+    def _take(self, path: Path) -> bool:
+        try:
+            # Renamed first, as a living worker may replace its file with a longer one.
+            self._deliver(path.rename(self._folder / f"{new_id()}.json"))
+        except OSError:
+            return False
+        return True
 
     def _deliver(self, path: Path) -> None:
         try:
@@ -88,7 +98,7 @@ class Spool:
         if time.time() - path.stat().st_mtime > _WORKERS_KNOWN_FOR:
             backlog = backlog._replace(scripts=0)  # That the store has forgotten it means nothing.
         self._leases.replay(backlog)
-        path.unlink()
+        path.unlink(missing_ok=True)
 
     def _write(self, name: str, backlog: Backlog) -> None:
         self._folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
