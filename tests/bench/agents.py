@@ -61,9 +61,11 @@ def agent_call(store, pace):
 
 def workflow_steps(kind, store, pace):
     create = offline_client().chat.completions.create
+    # As many threads for both sizes, since more of them contend for the interpreter.
+    options = {"max_cost": 1000, **({"concurrency": 10} if kind is parallel else {})}
     with stack_on(store) as stack:
         flows = {
-            size: kind([lambda _: create(**REQUEST).id] * size, stack=stack, max_cost=1000)
+            size: kind([lambda _: create(**REQUEST).id] * size, stack=stack, **options)
             for size in (10, 1000)
         }
         figures = race({n: Contender(flow, stack.flush) for n, flow in flows.items()}, False, pace)

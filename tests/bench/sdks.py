@@ -65,7 +65,7 @@ class Sdk(NamedTuple):
     """None for litellm."""
     method: Callable | None
     modes: tuple[bool, ...] = (False, True)
-    long_stream: int = 2000
+    long_stream: int = 10_000
     """Fewer chunks for those that read slowly, so that a turn stays short."""
 
 
@@ -73,9 +73,9 @@ SDKS = {
     "OpenAI chat": Sdk(_openai, _chat),
     "OpenAI responses": Sdk(_openai, _responses),
     "Anthropic": Sdk(_anthropic, _claude),
-    "Google": Sdk(_google, _gemini, long_stream=500),
+    "Google": Sdk(_google, _gemini, long_stream=2000),
     "Bedrock": Sdk(lambda _, __, provider: provider.bedrock(), _converse, (False,)),
-    "litellm": Sdk(None, None, long_stream=200),
+    "litellm": Sdk(None, None, long_stream=500),
 }
 
 

@@ -29,7 +29,7 @@ def run(quick):
     )
     with RedisServer() as server, provider_process(SHORT) as few:
         for name, sdk in SDKS.items():
-            long = sdk.long_stream
+            long = sdk.long_stream // (5 if quick else 1)
             with provider_process(long) as many:
                 for is_async in sdk.modes:
                     bare_start, at_start = _race(server.url, sdk, is_async, few, SHORT, quick)

@@ -30,7 +30,7 @@ class Pace(NamedTuple):
 
 # A turn outlasts the history's interval, so that its writes fall among the calls that are timed.
 BACK_TO_BACK = Pace(turns=4, seconds=0.6)
-SPACED = Pace(turns=3, seconds=0.8, gap=0.015)
+SPACED = Pace(turns=6, seconds=0.8, gap=0.015)
 
 
 @dataclass
