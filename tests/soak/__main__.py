@@ -140,7 +140,7 @@ def judge(soak, reports):
     )
     # A settlement that is in flight when Redis loses its data may count twice in a shared ledger.
     twice = ledger.spent - sum(each.spent for each in ledgers.values())
-    yield "counted twice", f"${twice}", 0 <= twice <= PROCESSES * (THREADS + TASKS) * COST
+    yield "counted twice", f"${twice:f}", 0 <= twice <= PROCESSES * (THREADS + TASKS) * COST
 
     with soak.redis.client() as client:
         connections = len(client.client_list()) - 1
