@@ -12,11 +12,11 @@ from urllib.parse import unquote, urlsplit
 from budgets.prices import provider_at
 from budgets.usage import Usage
 from resilience.clients.errors import classify
-from resilience.clients.importing import when_imported
 from resilience.core.call import Call
 from resilience.core.errors import UnsuitableTargetError
 from resilience.core.failure import Failure
 from resilience.core.format import Demand, Format, Reading, Request
+from resilience.core.importing import when_imported
 from resilience.core.port import drive
 from resilience.core.route import Route, Target, fingerprint
 from resilience.core.watch import is_sending

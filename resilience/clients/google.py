@@ -29,8 +29,8 @@ from resilience.clients.formats.gemini import GEMINI
 from resilience.clients.google_embeddings import GEMINI_EMBEDDINGS
 from resilience.clients.google_route import MODEL_IN_URL, route_of
 from resilience.clients.google_streams import AsyncLazyStream, LazyStream
-from resilience.clients.importing import when_imported
 from resilience.core.format import Format
+from resilience.core.importing import when_imported
 from resilience.core.port import ASYNCIO, BLOCKING, Port
 
 _UNPRICED_METHODS: Final = ("predict", "batchGenerateContent", "asyncBatchEmbedContent")

@@ -16,7 +16,6 @@ from resilience.clients.adapter import UNNAMED, UNPRICED, Adapter, Binding, bind
 from resilience.clients.formats.embeddings import EMBEDDINGS
 from resilience.clients.formats.openai_chat import CHAT, COMPLETIONS
 from resilience.clients.formats.openai_responses import RESPONSES
-from resilience.clients.importing import when_imported
 from resilience.clients.litellm_access import provider_named, route_for, split_access
 from resilience.clients.litellm_loader import ready
 from resilience.clients.litellm_native import RAW_GEMINI, RAW_MESSAGES, NativeRoute
@@ -24,6 +23,7 @@ from resilience.clients.litellm_route import LitellmCall, LitellmRoute, function
 from resilience.clients.network import keep_deadlines
 from resilience.clients.openai import COMPACTION, OPENAI
 from resilience.core.format import Format
+from resilience.core.importing import when_imported
 from resilience.core.port import ASYNCIO, BLOCKING, Port, drive
 from resilience.engine.entry import enter, watching
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import wrapt
 
 from resilience.clients.formats.openai_chat import GUESSED
-from resilience.clients.importing import when_imported
+from resilience.core.importing import when_imported
 from resilience.core.watch import is_sending
 
 

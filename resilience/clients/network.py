@@ -15,7 +15,7 @@ from typing import Any
 
 import wrapt
 
-from resilience.clients.importing import when_imported
+from resilience.core.importing import when_imported
 from resilience.core.watch import is_sending, seconds_left
 
 

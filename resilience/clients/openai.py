@@ -20,9 +20,9 @@ from resilience.clients.adapter import (
 from resilience.clients.formats.embeddings import EMBEDDINGS
 from resilience.clients.formats.openai_chat import CHAT, COMPLETIONS
 from resilience.clients.formats.openai_responses import RESPONSES
-from resilience.clients.importing import when_imported
 from resilience.clients.stainless.adapter import StainlessAdapter
 from resilience.core.format import Request
+from resilience.core.importing import when_imported
 from resilience.core.port import ASYNCIO, BLOCKING, Port
 
 _SOCKETS: Final = (

@@ -65,22 +65,19 @@ def portable(request: Request, first: str, model: str) -> dict[str, Any]:
     if "gemini" in model and kept.get("tools") and _one_call_at_a_time(kept):
         raise unsuitable("a ban on parallel tool calls, which Gemini cannot keep")
     if any(part.get("is_error") for part in parts):
-        kept["messages"] = _with_errors_named(kept["messages"])
+        kept["messages"] = [_with_errors_named(each) for each in kept["messages"]]
     return kept
 
 
-def _with_errors_named(value: Any) -> Any:
+def _with_errors_named(part: Any) -> Any:
     """litellm drops the mark on a tool's result that is an error, so its text must say so."""
-    if isinstance(value, list):
-        return [_with_errors_named(each) for each in value]
-    if not isinstance(value, Mapping) or ("content" not in value and not value.get("is_error")):
-        return value
-    content = value.get("content")
-    if not value.get("is_error"):
-        return {**value, "content": _with_errors_named(content)}
-    if not isinstance(content, list):
-        return {**value, "content": f"Error: {content or ''}"}
-    return {**value, "content": [{"type": "text", "text": "Error:"}, *content]}
+    if not isinstance(part, Mapping):
+        return part
+    content, failed = part.get("content"), part.get("is_error")
+    if isinstance(content, list):
+        label = [{"type": "text", "text": "Error:"}] if failed else []
+        return {**part, "content": [*label, *map(_with_errors_named, content)]}
+    return {**part, "content": f"Error: {content or ''}"} if failed else part
 
 
 def _one_call_at_a_time(request: Request) -> bool:

@@ -187,6 +187,7 @@ class Stream:
         return self
 
     async def __anext__(self) -> Any:
+        # As in `__next__`, going through `pull` would cost about as much as the rest of a chunk.
         while not (self._over or self._ready):
             try:
                 began = self._time_next_wait(self._silent_for)

@@ -2,10 +2,12 @@
 
 import weakref
 from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import wrapt
 
+from resilience.core.importing import when_imported
 from resilience.core.port import ASYNCIO
 from resilience.core.process import at_exit
 from resilience.core.stream import abandon_open_streams
@@ -35,10 +37,11 @@ def _finish_up() -> None:
 @cache
 def _hook_uvicorn() -> None:
     """After its shutdown uvicorn raises SIGTERM again, which skips all exit handlers."""
-    wrapt.register_post_import_hook(
-        lambda module: wrapt.wrap_function_wrapper(module, "Server.shutdown", _shut_down),
-        "uvicorn.server",
-    )
+
+    def hook(module: ModuleType) -> None:
+        wrapt.wrap_function_wrapper(module, "Server.shutdown", _shut_down)
+
+    when_imported("uvicorn.server", hook)
 
 
 async def _shut_down(shutdown: Any, _: Any, args: Any, kwargs: Any) -> None:

@@ -22,7 +22,7 @@ from resilience import (
     context,
     last_call,
 )
-from resilience.clients.importing import when_imported
+from resilience.core.importing import when_imported
 from resilience.testing import Reply
 from tests.clients.ways import (
     HELLO,

@@ -98,8 +98,7 @@ class GeminiReader(StreamReader):
             candidate = fields(each)
             for piece in items(fields(candidate.get("content")).get("parts")):
                 kind |= self._feed_part(fields(piece))
-            grounding = candidate.get("groundingMetadata") or candidate.get("grounding_metadata")
-            if grounding:
+            if grounding := either(candidate, "grounding_metadata"):
                 self._note_searches(items(either(fields(grounding), "web_search_queries")))
             if reason := candidate.get("finish_reason") or candidate.get("finishReason"):
                 self._finish(finish_reason(reason) or "other")
